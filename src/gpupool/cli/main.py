@@ -1,0 +1,50 @@
+"""The entry point. Commands are imported on use, so that `--help` and `check` start quickly."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from gpupool import __version__
+from gpupool.errors import GpupoolError
+
+# Each name is a module in this package with a click command called `command`.
+SUMMARIES = {
+    "status": "Show the cluster's cards and their tenants.",
+    "check": "Read manifests offline, as the webhook would.",
+    "demo": "Start a sandbox, run the examples and show the result.",
+    "sandbox": "Run a local Kubernetes with simulated cards.",
+    "controller": "Run the webhook and the scheduler extender (the chart does this).",
+    "agent": "Run the node agent (the chart does this).",
+}
+INTERRUPTED = 130
+
+
+class LazyCommands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUMMARIES:
+            return None
+        command: click.Command = importlib.import_module(f"gpupool.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GpupoolError as error:
+            raise click.ClickException(str(error)) from error
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+
+
+@click.group(cls=LazyCommands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpupool")
+def main() -> None:
+    """Share the NVIDIA cards of a Kubernetes cluster by memory and compute."""

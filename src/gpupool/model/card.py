@@ -1,0 +1,23 @@
+"""A card, as its node's agent reports it in a GpuNode."""
+
+import msgspec
+
+# Shares on one card. The agent advertises this many `gpupool.io/vgpu` for each card.
+SLOTS_PER_CARD = 100
+
+
+class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    uuid: str
+    index: int
+    model: str
+    # The card's total less the driver's reserve.
+    memory_mib: int = msgspec.field(name="memoryMiB")
+    # Held by processes and pods that have no Grant on this card.
+    unaccounted_mib: int = msgspec.field(default=0, name="unaccountedMiB")
+    numa_node: int | None = None
+    healthy: bool = True
+    unhealthy_reason: str | None = None
+
+    @property
+    def grantable_mib(self) -> int:
+        return max(0, self.memory_mib - self.unaccounted_mib)

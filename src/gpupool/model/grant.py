@@ -1,0 +1,29 @@
+"""What a pod was given."""
+
+import msgspec
+
+from gpupool.model.request import Role
+from gpupool.model.stored import Stored
+
+
+class CardShare(msgspec.Struct, frozen=True, kw_only=True):
+    uuid: str
+    memory_mib: int
+    compute_percent: int | None = None  # None: a part of what nobody has booked
+
+
+class ContainerGrant(msgspec.Struct, frozen=True, kw_only=True):
+    container: str
+    role: Role = Role.APP
+    whole: bool = False
+    cards: tuple[CardShare, ...]
+
+
+class Grant(Stored, frozen=True, kw_only=True):
+    """The `gpupool.io/grant` annotation. Containers are in the order in which they start."""
+
+    node: str
+    containers: tuple[ContainerGrant, ...]
+
+    def of(self, container: str) -> ContainerGrant | None:
+        return next((grant for grant in self.containers if grant.container == container), None)

@@ -1,0 +1,18 @@
+"""Names that appear in Kubernetes objects. The chart repeats them, and a test compares the two."""
+
+GROUP = "gpupool.io"
+API_VERSION = f"{GROUP}/v1alpha1"
+
+# The two resources that the agent advertises. After admission, a GPU container has exactly one.
+WHOLE_CARD_RESOURCE = "nvidia.com/gpu"
+SHARE_RESOURCE = f"{GROUP}/vgpu"
+DEVICE_RESOURCES = (WHOLE_CARD_RESOURCE, SHARE_RESOURCE)
+
+# Pod annotations that only gpupool may write.
+REQUEST_ANNOTATION = f"{GROUP}/request"
+GRANT_ANNOTATION = f"{GROUP}/grant"
+# Rewritten to fence off an older Binding, and to make kube-scheduler try a pod again.
+EPOCH_ANNOTATION = f"{GROUP}/epoch"
+GUARDED_ANNOTATIONS = (REQUEST_ANNOTATION, GRANT_ANNOTATION, EPOCH_ANNOTATION)
+
+VISIBLE_DEVICES_VARIABLE = "NVIDIA_VISIBLE_DEVICES"

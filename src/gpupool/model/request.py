@@ -1,0 +1,64 @@
+"""What a pod asks for, whichever syntax it used."""
+
+from enum import StrEnum
+
+import msgspec
+
+from gpupool.model.stored import Stored
+
+
+class Role(StrEnum):
+    """When a container runs. An init container ends before the next starts; a sidecar stays."""
+
+    INIT = "init"
+    SIDECAR = "sidecar"
+    APP = "app"
+
+
+class Policy(StrEnum):
+    PACK = "pack"
+    SPREAD = "spread"
+
+
+class ContainerRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Sizes are for each card, and None where the manifest does not say."""
+
+    container: str
+    role: Role = Role.APP
+    dialect: str = "native"
+    gpus: int
+    whole: bool = False
+    memory_mib: int | None = None
+    memory_percent: float | None = None
+    compute_percent: int | None = None
+    # What the syntax implies for a share that states no memory.
+    implied_memory_percent: float | None = None
+
+    def memory_on(self, card_memory_mib: int) -> int:
+        """The MiB that this request takes on a card of that size."""
+        if self.memory_mib is not None:
+            return self.memory_mib
+        percent = self.memory_percent or self.implied_memory_percent or 100
+        return max(1, int(card_memory_mib * percent / 100))
+
+
+class CardFilter(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Which cards a pod accepts. An empty list is no constraint, and all lists apply."""
+
+    models: tuple[str, ...] = ()  # whole words: A10 is not A100
+    model_substrings: tuple[str, ...] = ()  # HAMi's rule: A10 is also A100
+    excluded_model_substrings: tuple[str, ...] = ()
+    uuids: tuple[str, ...] = ()
+    excluded_uuids: tuple[str, ...] = ()
+    same_numa_node: bool = False
+
+
+class Request(Stored, frozen=True, kw_only=True):
+    """The `gpupool.io/request` annotation. Containers are in the order in which they start."""
+
+    containers: tuple[ContainerRequest, ...]
+    cards: CardFilter = CardFilter()
+    node_policy: Policy | None = None
+    card_policy: Policy | None = None
+    elastic: bool = False
+    remote: bool = False
