@@ -1,3 +1,3 @@
-"""GPU pooling for Kubernetes. The interfaces are the command, the chart and the manifests, not this package."""
+"""GPU pooling for Kubernetes. The public interfaces are the command, the chart and the manifests."""
 
 __version__ = "0.1.0"
