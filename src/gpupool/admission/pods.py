@@ -1,0 +1,75 @@
+"""Admits a pod: records its Request, and routes it to gpupool's scheduler and device plugin."""
+
+from gpupool.admission.access import check_access
+from gpupool.admission.decision import AdmissionSettings, Decision
+from gpupool.admission.edits import put, remove
+from gpupool.admission.node_affinity import pin_by_affinity
+from gpupool.dialects import nvidia, read_pod
+from gpupool.dialects.pod_view import ContainerView, Json, PodView, dig
+from gpupool.model import stored
+from gpupool.model.names import (
+    DEVICE_RESOURCES,
+    GUARDED_ANNOTATIONS,
+    REQUEST_ANNOTATION,
+    SHARE_RESOURCE,
+    VISIBLE_DEVICES_VARIABLE,
+    WHOLE_CARD_RESOURCE,
+)
+from gpupool.model.request import ContainerRequest, Request
+
+
+def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
+    """Idempotent: admitting the result again gives the same pod and the same Request."""
+    reading = read_pod(pod, settings.dialects)
+    problems, request = reading.problems, reading.request
+    check_access(reading.pod, request, settings.scheduler_name)
+    mutated = pod
+    if request and (node_name := reading.pod.spec.get("nodeName")):
+        mutated = pin_by_affinity(mutated, str(node_name), problems)
+    if problems.refused:
+        return Decision(pod, tuple(problems))
+    if request:
+        mutated = _route(mutated, reading.pod, request, settings)
+    # Also from a pod that asks for nothing: a forged Grant would book cards in the ledger.
+    for key in GUARDED_ANNOTATIONS:
+        mutated = remove(mutated, ("metadata", "annotations", key))
+    if request:
+        mutated = put(mutated, ("metadata", "annotations", REQUEST_ANNOTATION), stored.encode(request))
+    return Decision(mutated, tuple(problems), request)
+
+
+def _route(pod: Json, view: PodView, request: Request, settings: AdmissionSettings) -> Json:
+    pod = put(pod, ("spec", "schedulerName"), settings.scheduler_name)
+    runtime_class = settings.runtime_class_name
+    if runtime_class and not view.spec.get("runtimeClassName"):
+        pod = put(pod, ("spec", "runtimeClassName"), runtime_class)
+    # True on a second pass too, when another webhook may have added a container.
+    under_our_runtime = bool(runtime_class) and dig(pod, "spec", "runtimeClassName") == runtime_class
+    requests = {each.container: each for each in request.containers}
+    for container in view.containers:
+        if asked := requests.get(container.name):
+            pod = put(pod, container.path, _without_visible_devices(_with_device_resource(container, asked)))
+        elif under_our_runtime and VISIBLE_DEVICES_VARIABLE not in container.variables:
+            # CUDA images set `all`, which NVIDIA's runtime would obey.
+            void = {"name": VISIBLE_DEVICES_VARIABLE, "value": "void"}
+            pod = put(pod, (*container.path, "env"), [*(container.raw.get("env") or ()), void])
+    return pod
+
+
+def _with_device_resource(container: ContainerView, asked: ContainerRequest) -> Json:
+    added = {WHOLE_CARD_RESOURCE if asked.whole else SHARE_RESOURCE: str(asked.gpus)}
+    if millicards := nvidia.millicards_of(dig(container.raw, "resources", "limits", WHOLE_CARD_RESOURCE)):
+        added[nvidia.MILLICARDS] = str(millicards)
+    edited = container.raw
+    for section, values in (("limits", container.limits), ("requests", container.requests)):
+        kept = {key: value.raw for key, value in values.items() if key not in DEVICE_RESOURCES}
+        edited = put(edited, ("resources", section), kept | added)
+    return edited
+
+
+def _without_visible_devices(container: Json) -> Json:
+    entries = container.get("env") or []
+    kept = [entry for entry in entries if dig(entry, "name") != VISIBLE_DEVICES_VARIABLE]
+    if len(kept) == len(entries):
+        return container
+    return put(container, ("env",), kept) if kept else remove(container, ("env",))
