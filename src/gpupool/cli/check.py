@@ -1,0 +1,64 @@
+"""`gpupool check`."""
+
+import sys
+from typing import Any
+
+import click
+import msgspec
+
+from gpupool.admission import AdmissionSettings, DialectSettings
+from gpupool.manifests import check_sources
+from gpupool.manifests.text_report import render
+from gpupool.model.card import SLOTS_PER_CARD
+
+_DEFAULTS = DialectSettings()
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument(
+    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True)
+)
+@click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text", help="Output format.")
+@click.option(
+    "--shares-per-card",
+    type=click.IntRange(1, SLOTS_PER_CARD),
+    default=_DEFAULTS.shares_per_card,
+    metavar="N",
+    help="How many shares that name no size fill a card.",
+)
+@click.option(
+    "--aliyun-memory-unit",
+    type=click.Choice(["GiB", "MiB"]),
+    default=_DEFAULTS.aliyun_memory_unit,
+    help="The unit of aliyun.com/gpu-mem.",
+)
+@click.option(
+    "--hami-memory-factor",
+    type=click.IntRange(1, 2**20),
+    default=_DEFAULTS.hami_memory_factor,
+    metavar="MIB",
+    help="The unit of nvidia.com/gpumem.",
+)
+@click.option(
+    "--volcano-memory-factor",
+    type=click.IntRange(1, 2**20),
+    default=_DEFAULTS.volcano_memory_factor,
+    metavar="MIB",
+    help="The unit of volcano.sh/vgpu-memory.",
+)
+@click.option(
+    "--orion-resource", default=_DEFAULTS.orion_resource, metavar="NAME", help="OrionX's resource name."
+)
+def command(files: tuple[str, ...], output: str, **dialect_settings: Any) -> None:
+    """Read manifests offline, as the webhook would, and show what they ask for.
+
+    FILE is YAML or JSON, a folder of such files, or - for standard input. The exit status is 1 if
+    a manifest would be refused.
+
+    \b
+      gpupool check deploy/
+      helm template my-chart | gpupool check -
+    """
+    report = check_sources(files, AdmissionSettings(dialects=DialectSettings(**dialect_settings)))
+    click.echo(msgspec.json.format(msgspec.json.encode(report)) if output == "json" else render(report))
+    sys.exit(0 if report.ok else 1)
