@@ -4,6 +4,7 @@ import msgspec
 
 # Shares on one card. The agent advertises this many `gpupool.io/vgpu` for each card.
 SLOTS_PER_CARD = 100
+BACKGROUND_USE = 0.02
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -21,3 +22,13 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     @property
     def grantable_mib(self) -> int:
         return max(0, self.memory_mib - self.unaccounted_mib)
+
+    @property
+    def has_outside_user(self) -> bool:
+        """Whether the card is in use without a Grant, beyond the little that a display server holds."""
+        return self.unaccounted_mib > self.memory_mib * BACKGROUND_USE
+
+    @property
+    def nominal_mib(self) -> int:
+        """What 100% means. Background use lowers it, so that two halves still fit."""
+        return self.memory_mib if self.has_outside_user else self.grantable_mib

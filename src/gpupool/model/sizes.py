@@ -1,0 +1,14 @@
+"""Sizes as people read them."""
+
+MIB = 1024 * 1024
+
+
+def format_mib(mib: int) -> str:
+    """Rounds down, so that asking for a figure shown as free always fits."""
+    if mib < 1024:
+        return f"{mib} MiB"
+    return f"{mib * 10 // 1024 / 10:g} GiB"
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

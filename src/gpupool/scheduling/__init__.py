@@ -1,0 +1,1 @@
+"""Who holds what, where a request goes, and why it does not fit. Pure."""

@@ -1,0 +1,25 @@
+"""Whether a pod accepts a card."""
+
+import re
+
+from gpupool.model.card import Card
+from gpupool.model.request import CardFilter
+
+
+def accepts(wanted: CardFilter, card: Card) -> bool:
+    if card.uuid in wanted.excluded_uuids or (wanted.uuids and card.uuid not in wanted.uuids):
+        return False
+    if wanted.models and not any(_words(model) in _words(card.model) for model in wanted.models):
+        return False
+    if wanted.model_substrings and not _contains_any(card.model, wanted.model_substrings):
+        return False
+    return not _contains_any(card.model, wanted.excluded_model_substrings)
+
+
+def _words(model: str) -> str:
+    """Spaces at both ends make a substring match a match of whole words."""
+    return f" {' '.join(re.findall(r'[a-z0-9]+', model.lower()))} "
+
+
+def _contains_any(model: str, parts: tuple[str, ...]) -> bool:
+    return any(part.lower() in model.lower() for part in parts)

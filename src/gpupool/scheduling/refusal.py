@@ -1,0 +1,193 @@
+"""Why a request does not fit: a reason code, the numbers, and the next step."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+
+from gpupool.model.card import SLOTS_PER_CARD, Card
+from gpupool.model.request import CardFilter, ContainerRequest, Request
+from gpupool.model.sizes import count_of, format_mib
+from gpupool.scheduling.booking import Booking, Obstacle, free_compute_percent, obstacle
+from gpupool.scheduling.card_filter import accepts
+from gpupool.scheduling.ledger import Ledger
+from gpupool.scheduling.placement import PlacementSettings, place, share_of
+
+NAMES_SHOWN = 3
+
+
+class Refusal(msgspec.Struct, frozen=True):
+    code: str
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.detail}"
+
+
+class _Spot(msgspec.Struct, frozen=True):
+    node: str
+    card: Card
+    booked: Booking
+
+    def __str__(self) -> str:
+        return f"{self.node} card {self.card.index}"
+
+    @property
+    def free_mib(self) -> int:
+        return max(0, self.card.grantable_mib - self.booked.memory_mib)
+
+
+def explain(
+    ledger: Ledger,
+    request: Request,
+    nodes: Sequence[str],
+    closed: Mapping[str, str],
+    settings: PlacementSettings,
+) -> Refusal:
+    """For a request that `place` refused on `nodes`. `closed` gives the reason for each GPU node left out."""
+    refusal = _explain(ledger, request, nodes, settings)
+    if not closed:
+        return refusal
+    left_out = _some(f"{node} ({reason})" for node, reason in sorted(closed.items()))
+    if refusal.code == "NoGpuNodes":
+        return Refusal("NodesNotServing", f"no GPU node takes pods now: {left_out}. Read the agents' logs.")
+    return Refusal(refusal.code, f"{refusal.detail} Not considered: {left_out}.")
+
+
+def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings) -> Refusal:
+    spots = [
+        _Spot(node, card, ledger.booked(node, card.uuid)) for node in nodes for card in ledger.cards(node)
+    ]
+    if not spots:
+        return Refusal(
+            "NoGpuNodes",
+            "no node that passes the pod's selectors, tolerations, CPU and memory has a card. "
+            "Compare them with `kubectl get gpunodes`.",
+        )
+    accepted = [spot for spot in spots if accepts(request.cards, spot.card)]
+    if not accepted:
+        models = ", ".join(sorted({spot.card.model for spot in spots}))
+        return Refusal(
+            "NoMatchingCard", f"the pod's model and UUID annotations allow no card. Allow one of: {models}."
+        )
+    for container in request.containers:
+        alone = msgspec.structs.replace(request, containers=(container,))
+        if place(ledger, alone, nodes, settings) is None:
+            code, cause, step = _shortfall(container, request.cards, accepted, settings.compute_floor_percent)
+            step += _other_models(ledger, alone, nodes, settings)
+            subject = f"container {container.container} asks" if len(request.containers) > 1 else "asks"
+            return Refusal(code, f"{subject} {_describe(container)}. {cause} {step}.")
+    asks = "; ".join(f"{container.container}: {_describe(container)}" for container in request.containers)
+    return Refusal(
+        "ContainersDoNotFitTogether",
+        f"each container fits alone, but no node has room for all ({asks}). Ask for less, or split the pod.",
+    )
+
+
+def _shortfall(
+    container: ContainerRequest, wanted: CardFilter, spots: list[_Spot], floor_percent: int
+) -> tuple[str, str, str]:
+    """The code, the cause and the next step, from the first test that leaves too few cards on any node."""
+
+    def passing(*tolerated: Obstacle) -> list[_Spot]:
+        return [spot for spot in spots if _obstacle(spot, container, floor_percent) in (None, *tolerated)]
+
+    def enough(candidates: list[_Spot]) -> bool:
+        return _most_on_one_node(candidates) >= container.gpus
+
+    if not enough(spots):
+        most = _most_on_one_node(spots)
+        return "TooFewCards", f"No node has more than {most} that it accepts.", f"Ask for {most} or fewer"
+    bad = [spot for spot in spots if not spot.card.healthy]
+    spots = [spot for spot in spots if spot.card.healthy]
+    if not enough(spots):
+        causes = _some(f"{spot} ({spot.card.unhealthy_reason})" for spot in bad)
+        return "CardsUnhealthy", f"Out of service: {causes}.", "Reset or replace the cards"
+    if wanted.same_numa_node and enough(passing()):
+        return "NoCardsOnOneNumaNode", "The cards that fit are on different NUMA nodes.", "Drop numa-bind"
+    if container.whole:
+        cause = f"The most on one node that nobody uses is {_most_on_one_node(passing())}."
+        return Obstacle.TAKEN, cause, "Wait for a pod to end, or ask for a share with gpupool.io/memory"
+    with_memory = passing(Obstacle.COMPUTE, Obstacle.TENANTS)
+    if not enough(with_memory):
+        return Obstacle.MEMORY, *_memory_shortfall(container, spots)
+    if not enough(passing(Obstacle.TENANTS)):
+        return Obstacle.COMPUTE, *_compute_shortfall(container, with_memory, floor_percent)
+    return (
+        Obstacle.TENANTS,
+        f"The cards that fit have {SLOTS_PER_CARD} tenants each.",
+        "Wait for a pod to end",
+    )
+
+
+def _memory_shortfall(container: ContainerRequest, spots: list[_Spot]) -> tuple[str, str]:
+    free_mib, spot = _best_on_one_node([(spot.free_mib, spot) for spot in spots], container.gpus)
+    cause = f"The most free is {format_mib(free_mib)}, on {spot}."
+    if all(share_of(spot.card, container).memory_mib > spot.card.memory_mib for spot in spots):
+        largest = format_mib(max(spot.card.memory_mib for spot in spots))
+        return f"{cause} No card is that large, even empty.", f"Ask for {largest} or less"
+    return cause, _ask_less_or_wait(format_mib(free_mib) if free_mib else None)
+
+
+def _compute_shortfall(
+    container: ContainerRequest, spots: list[_Spot], floor_percent: int
+) -> tuple[str, str]:
+    free = [(max(0, free_compute_percent(spot.booked, floor_percent)), spot) for spot in spots]
+    free_percent, spot = _best_on_one_node(free, container.gpus)
+    cause = f"Of the cards with the memory, the most unbooked compute is {free_percent}%, on {spot}."
+    if container.compute_percent is None:
+        cause += f" A share with no compute figure needs {floor_percent}%."
+    return cause, _ask_less_or_wait(f"{free_percent}% compute" if free_percent else None)
+
+
+def _ask_less_or_wait(amount: str | None) -> str:
+    return f"Ask for {amount} or less, or wait for a pod to end" if amount else "Wait for a pod to end"
+
+
+def _other_models(ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings) -> str:
+    any_card = CardFilter(same_numa_node=request.cards.same_numa_node)
+    grant = place(ledger, msgspec.structs.replace(request, cards=any_card), nodes, settings)
+    if grant is None:
+        return ""
+    uuids = {share.uuid for share in grant.containers[0].cards}
+    models = sorted({card.model for card in ledger.cards(grant.node) if card.uuid in uuids})
+    return f", or allow the {' and '.join(models)} on {grant.node}, where it fits"
+
+
+def _obstacle(spot: _Spot, container: ContainerRequest, floor_percent: int) -> Obstacle | None:
+    added = Booking.of(share_of(spot.card, container), whole=container.whole)
+    return obstacle(spot.card, spot.booked + added, floor_percent)
+
+
+def _most_on_one_node(spots: list[_Spot]) -> int:
+    return max(Counter(spot.node for spot in spots).values(), default=0)
+
+
+def _best_on_one_node(amounts: list[tuple[int, _Spot]], cards: int) -> tuple[int, _Spot]:
+    """The largest amount that `cards` cards of one node all have, and the tightest of those cards."""
+    seen: Counter[str] = Counter()
+    for amount, spot in sorted(amounts, key=lambda pair: -pair[0]):
+        seen[spot.node] += 1
+        if seen[spot.node] == cards:
+            return amount, spot
+    raise ValueError(f"no node has {cards} cards")
+
+
+def _describe(container: ContainerRequest) -> str:
+    if container.whole:
+        return count_of(container.gpus, "whole card")
+    if container.memory_mib is None:
+        size = f"{container.memory_percent or container.implied_memory_percent or 100:.4g}% of the memory"
+    elif container.memory_mib % 1024:
+        size = f"{container.memory_mib} MiB"
+    else:
+        size = format_mib(container.memory_mib)
+    if container.compute_percent is not None:
+        size += f" and {container.compute_percent}% compute"
+    return f"{size} on one card" if container.gpus == 1 else f"{size} on each of {container.gpus} cards"
+
+
+def _some(items: Iterable[str]) -> str:
+    names = list(items)
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
