@@ -1,0 +1,1 @@
+"""The controller: the admission webhook, and the extender beside a kube-scheduler."""

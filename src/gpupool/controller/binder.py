@@ -1,0 +1,111 @@
+"""Turns reservations into Bindings, and frees those that came to nothing."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from gpupool.controller.pool import Pool, Reservation
+from gpupool.controller.stamps import Stamper, read_again
+from gpupool.errors import GpupoolError
+from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.objects import Pod
+from gpupool.model import stored
+from gpupool.model.names import GRANT_ANNOTATION
+
+log = logging.getLogger(__name__)
+# kube-scheduler never says that it has given a pod up. One that waits longer for a volume is filtered again.
+RESERVATION_S = 30
+# How long the watch may take to show a Binding before the pod is read directly.
+CONFIRMATION_S = 2
+SWEEP_S = 0.5
+ATTEMPTS = 3
+
+
+class Binder:
+    def __init__(
+        self, api: ApiClient, pool: Pool, stamper: Stamper, still_leading: Callable[[], Awaitable[bool]]
+    ) -> None:
+        self._api, self._pool, self._stamper, self._still_leading = api, pool, stamper, still_leading
+
+    async def bind(self, pod_uid: str, node: str) -> None:
+        reservation = self._pool.reservations.get(pod_uid)
+        if reservation is None or reservation.grant.node != node or self._pool.is_committed(pod_uid):
+            raise GpupoolError(
+                f"gpupool holds no reservation for this pod on {node}; it will be placed again"
+            )
+        reservation.binding_now = True
+        try:
+            await self._post(reservation)
+        finally:
+            reservation.binding_now = False
+            reservation.made_at = self._pool.clock()
+            if not reservation.binding_sent:
+                self._pool.cancel(reservation)
+
+    async def _post(self, reservation: Reservation) -> None:
+        pod, node = reservation.pod, reservation.grant.node
+        for _ in range(ATTEMPTS):
+            # The order is the proof: we read the pod, then saw that we lead. A successor starts after
+            # that, so it finds this pod and stamps it, or finds it bound.
+            if not await self._still_leading():
+                raise GpupoolError("this controller no longer leads")
+            if reason := self._pool.closed_reason(node):
+                raise GpupoolError(f"{node} takes no pods now: {reason}")
+            reservation.binding_sent = True
+            try:
+                await self._api.create(f"{pod.path}/binding", _binding(pod, reservation))
+            except ApiError as error:
+                reservation.binding_sent = not error.changed_nothing
+                if not error.conflict:
+                    raise
+            else:
+                return
+            # kube-scheduler's copy was a little behind, which is usual for a pod that has waited.
+            current = await read_again(self._api, pod)
+            if current is None or current.spec.node_name:
+                raise GpupoolError("the pod is gone or already bound")
+            pod = current
+        raise GpupoolError(f"the pod changed during each of {ATTEMPTS} attempts to bind it")
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(SWEEP_S)
+            await self.sweep()
+
+    async def sweep(self) -> None:
+        for reservation in list(self._pool.reservations.values()):
+            age_s = self._pool.clock() - reservation.made_at
+            if reservation.binding_now:
+                continue
+            if reservation.binding_sent and age_s > CONFIRMATION_S:
+                await self._settle(reservation)
+            elif not reservation.binding_sent and age_s > RESERVATION_S:
+                self._pool.cancel(reservation)
+
+    async def _settle(self, reservation: Reservation) -> None:
+        """A Binding that got no answer may still land, so the pod is fenced before its room is freed."""
+        try:
+            pod = await self._stamper.stamp(reservation.pod)
+        except ApiError as error:
+            log.warning(
+                "keeping the room of %s until its state is known: %s", reservation.pod.full_name, error
+            )
+            return
+        if pod is None or pod.finished or not pod.spec.node_name:
+            self._pool.cancel(reservation)
+        else:
+            reservation.made_at = self._pool.clock()
+
+
+def _binding(pod: Pod, reservation: Reservation) -> dict[str, object]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Binding",
+        "metadata": {
+            "name": pod.metadata.name,
+            "uid": pod.metadata.uid,
+            "resourceVersion": pod.metadata.resource_version,
+            "annotations": {GRANT_ANNOTATION: stored.encode(reservation.grant)},
+        },
+        "target": {"apiVersion": "v1", "kind": "Node", "name": reservation.grant.node},
+    }

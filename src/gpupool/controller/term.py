@@ -1,0 +1,115 @@
+"""One term of leadership: fence the predecessor, rebuild the ledger from pods, then serve."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+
+from gpupool.controller.binder import Binder
+from gpupool.controller.pool import Pool
+from gpupool.controller.stamps import Stamper
+from gpupool.controller.waiting import WaitingRoom
+from gpupool.errors import GpupoolError
+from gpupool.kube import objects
+from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.events import EventRecorder
+from gpupool.kube.objects import GpuNode, Lease, Pod
+from gpupool.kube.watch import Watch
+from gpupool.model import stored
+from gpupool.model.grant import Grant
+from gpupool.model.names import REQUEST_ANNOTATION
+from gpupool.model.request import Request
+from gpupool.scheduling.placement import PlacementSettings
+from gpupool.scheduling.refusal import Refusal
+from gpupool.service import background
+
+log = logging.getLogger(__name__)
+RETRY_S = 1
+
+
+class Term:
+    def __init__(
+        self,
+        api: ApiClient,
+        events: EventRecorder,
+        namespace: str,
+        settings: PlacementSettings,
+        still_leading: Callable[[], Awaitable[bool]],
+    ) -> None:
+        self._api, self._namespace = api, namespace
+        self._stamper = Stamper(api)
+        self.pool = Pool(settings)
+        self.binder = Binder(api, self.pool, self._stamper, still_leading)
+        self.waiting = WaitingRoom(self.pool, self._stamper, events)
+        self.serving = asyncio.Event()
+
+    async def run(self) -> None:
+        await self._fence()
+        pods, nodes, agents = self._watches()
+        async with background(pods.run(), nodes.run(), agents.run(), self.binder.run(), self.waiting.run()):
+            for synced in (pods.synced, nodes.synced, agents.synced):
+                await synced.wait()
+            log.info("leading, with %d GPU pods on %d nodes", len(pods.objects), len(nodes.objects))
+            self.serving.set()
+            await asyncio.Future()
+
+    def filter(self, pod: Pod, nodes: Sequence[str]) -> Grant | Refusal:
+        """Reserves room for the pod on the best of `nodes`."""
+        if self.pool.is_committed(pod.metadata.uid):
+            raise GpupoolError("an earlier Binding of this pod may have landed; gpupool is finding out")
+        if earlier := self.pool.reservations.get(pod.metadata.uid):
+            self.pool.cancel(earlier)
+        try:
+            request = stored.decode(pod.metadata.annotations[REQUEST_ANNOTATION], Request)
+        except KeyError:
+            return Refusal("NotAdmitted", "the pod did not pass gpupool's webhook. Create it again.")
+        except stored.UnreadableError as error:
+            return Refusal("UnreadableRequest", f"{error}. Create the pod again.")
+        if grant := self.pool.find(request, nodes):
+            self.waiting.discard(pod)
+            self.pool.reserve(pod, grant)
+            return grant
+        refusal = self.pool.explain(request, nodes)
+        self.waiting.add(pod, request, nodes, refusal)
+        return refusal
+
+    async def _fence(self) -> None:
+        while True:
+            try:
+                return await self._stamper.stamp_all_unbound()
+            except ApiError as error:
+                log.error("cannot place pods until every unbound GPU pod is stamped: %s", error)
+                await asyncio.sleep(RETRY_S)
+
+    def _watches(self) -> tuple[Watch[Pod], Watch[GpuNode], Watch[Lease]]:
+        pool = self.pool
+        return (
+            Watch(
+                self._api,
+                objects.PODS,
+                Pod,
+                query={"fieldSelector": objects.UNFINISHED},
+                only=lambda pod: pod.asks_for_cards,
+                changed=self._pod_changed,
+                removed=self._pod_removed,
+            ),
+            Watch(
+                self._api, objects.GPU_NODES, GpuNode, changed=pool.node_changed, removed=pool.node_removed
+            ),
+            Watch(
+                self._api,
+                objects.leases_path(self._namespace),
+                Lease,
+                query={"labelSelector": objects.AGENT_LEASE_SELECTOR},
+                changed=pool.agents.changed,
+                removed=pool.agents.removed,
+            ),
+        )
+
+    def _pod_changed(self, pod: Pod) -> None:
+        if pod.spec.node_name:
+            self.waiting.discard(pod)
+        self.pool.pod_changed(pod)
+
+    def _pod_removed(self, pod: Pod) -> None:
+        self.waiting.discard(pod)
+        self.pool.pod_removed(pod)

@@ -1,0 +1,130 @@
+"""Requests to the API server, or to anything that answers as it does."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import Any, Self, TypeVar
+
+import aiohttp
+import msgspec
+
+from gpupool import __version__
+from gpupool.errors import GpupoolError
+from gpupool.kube.credentials import Credentials
+
+T = TypeVar("T")
+TIMEOUT_S = 15
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+APPLY_PATCH = "application/apply-patch+yaml"
+
+
+class ApiError(GpupoolError):
+    """`status` is None when no answer came, so a write may or may not have happened."""
+
+    def __init__(self, status: int | None, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def not_found(self) -> bool:
+        return self.status == HTTPStatus.NOT_FOUND
+
+    @property
+    def conflict(self) -> bool:
+        return self.status == HTTPStatus.CONFLICT
+
+    @property
+    def changed_nothing(self) -> bool:
+        return self.status is not None and self.status < HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class ApiClient:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=credentials.tls),
+            headers={"User-Agent": f"gpupool/{__version__}", "Accept": "application/json"},
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, kind: type[T], query: Mapping[str, str] | None = None) -> T:
+        return msgspec.json.decode(await self._send("GET", path, query), type=kind)
+
+    async def create(self, path: str, body: Any) -> None:
+        await self._send("POST", path, None, body)
+
+    async def patch(self, path: str, body: Any, patch_type: str = MERGE_PATCH) -> bytes:
+        return await self._send("PATCH", path, {"fieldManager": "gpupool"}, body, patch_type)
+
+    async def apply(self, path: str, body: Any) -> None:
+        """Server-side apply: creates the object, and removes fields that we no longer set."""
+        await self._send("PATCH", path, {"fieldManager": "gpupool", "force": "true"}, body, APPLY_PATCH)
+
+    async def lines(self, path: str, query: Mapping[str, str], timeout_s: float) -> AsyncIterator[bytes]:
+        async with self._request("GET", path, query, timeout_s=timeout_s) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *whole, rest = (rest + chunk).split(b"\n")
+                for line in whole:
+                    yield line
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: Any = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        async with self._request(method, path, query, data, content_type) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        data: bytes | None = None,
+        content_type: str = "application/json",
+        timeout_s: float = TIMEOUT_S,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        server = self._credentials.server.rstrip("/")
+        headers = {"Content-Type": content_type}
+        if authorization := await self._credentials.authorization():
+            headers["Authorization"] = authorization
+        try:
+            async with self._session.request(
+                method,
+                server + path,
+                params=query,
+                data=data,
+                headers=headers,
+                timeout=aiohttp.ClientTimeout(total=timeout_s, sock_connect=5),
+                server_hostname=self._credentials.tls_server_name,
+                proxy=self._credentials.proxy,
+            ) as response:
+                if not response.ok:
+                    raise ApiError(response.status, _message(response.status, await response.read()))
+                yield response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise ApiError(None, f"no answer from {server}: {str(error) or 'timed out'}") from error
+
+
+def _message(status: int, body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=Status).message or f"HTTP {status}"
+    except msgspec.DecodeError:
+        return f"HTTP {status}: {body[:200].decode(errors='replace').strip()}"

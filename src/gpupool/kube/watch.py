@@ -1,0 +1,111 @@
+"""Keeps a handler told of every change to a collection, across dropped and expired watches."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Generic
+
+import msgspec
+
+from gpupool.kube.client import TIMEOUT_S, ApiClient, ApiError, Status
+from gpupool.kube.objects import Object, ObjectList, ObjectT
+
+log = logging.getLogger(__name__)
+PAGE_SIZE = 500
+# Short, because a silently dead connection is only noticed when this runs out.
+WATCH_S = 60
+MAX_RETRY_S = 5.0
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+async def list_all(
+    api: ApiClient, path: str, kind: type[ObjectT], query: Mapping[str, str] | None = None
+) -> tuple[list[ObjectT], str]:
+    """A consistent read of the whole collection, and its resourceVersion."""
+    items: list[ObjectT] = []
+    paging = {"limit": str(PAGE_SIZE)}
+    while True:
+        page = await api.get(path, ObjectList[kind], {**(query or {}), **paging})  # type: ignore[valid-type]
+        items += page.items or ()
+        if not page.metadata.next_page:
+            return items, page.metadata.resource_version
+        paging["continue"] = page.metadata.next_page
+
+
+class Watch(Generic[ObjectT]):
+    """Objects are told apart by UID, so one recreated under its old name is a removal and an addition."""
+
+    def __init__(
+        self,
+        api: ApiClient,
+        path: str,
+        kind: type[ObjectT],
+        *,
+        changed: Callable[[ObjectT], None],
+        removed: Callable[[ObjectT], None],
+        query: Mapping[str, str] | None = None,
+        only: Callable[[ObjectT], bool] = lambda _: True,
+    ) -> None:
+        self._api, self._path, self._kind, self._query = api, path, kind, dict(query or {})
+        self._changed, self._removed, self._only = changed, removed, only
+        self._version: str | None = None
+        self.objects: dict[str, ObjectT] = {}
+        self.synced = asyncio.Event()
+
+    async def run(self) -> None:
+        retry_s = 0.1
+        while True:
+            try:
+                if self._version is None:
+                    await self._relist()
+                await self._follow()
+                retry_s = 0.1
+            except (ApiError, msgspec.DecodeError) as error:
+                # Only a lost connection is sure to leave the version usable.
+                if not isinstance(error, ApiError) or error.status is not None:
+                    self._version = None
+                log.warning("watching %s: %s", self._path, error)
+                retry_s = min(retry_s * 2, MAX_RETRY_S)
+            await asyncio.sleep(retry_s * random.uniform(0.5, 1))
+
+    async def _relist(self) -> None:
+        items, version = await list_all(self._api, self._path, self._kind, self._query)
+        for uid in self.objects.keys() - {item.metadata.uid for item in items}:
+            self._removed(self.objects.pop(uid))
+        for item in items:
+            self._update(item)
+        self._version = version
+        self.synced.set()
+
+    async def _follow(self) -> None:
+        query = self._query | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": str(self._version),
+            "timeoutSeconds": str(WATCH_S),
+        }
+        async for line in self._api.lines(self._path, query, WATCH_S + TIMEOUT_S):
+            event = msgspec.json.decode(line, type=_Event)
+            if event.type == "ERROR":
+                status = msgspec.json.decode(event.object, type=Status)
+                raise ApiError(status.code or HTTPStatus.GONE, status.message)
+            if event.type == "BOOKMARK":
+                self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
+                continue
+            item = msgspec.json.decode(event.object, type=self._kind)
+            if event.type != "DELETED":
+                self._update(item)
+            elif known := self.objects.pop(item.metadata.uid, None):
+                self._removed(known)
+            self._version = item.metadata.resource_version
+
+    def _update(self, item: ObjectT) -> None:
+        if self._only(item):
+            self.objects[item.metadata.uid] = item
+            self._changed(item)
