@@ -1,0 +1,122 @@
+"""Answers the kubelet's questions about a container from its pod's Grant."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpupool.agent.delivery import DriverDelivery, Edits
+from gpupool.agent.identify import Candidate, candidates
+from gpupool.agent.kubelet import Kubelet
+from gpupool.agent.machine import Machine
+from gpupool.agent.tenants import Tenant, TenantStore
+from gpupool.dialects import DialectSettings, application_variables
+from gpupool.errors import GpupoolError
+from gpupool.kube.client import ApiError
+from gpupool.model import stored
+from gpupool.model.names import REQUEST_ANNOTATION, WHOLE_CARD_RESOURCE
+from gpupool.model.request import Request
+from gpupool.shim import Limits, prepare_tenant
+
+log = logging.getLogger(__name__)
+# A refusal fails the pod for good, so the kubelet's picture gets time to settle.
+IDENTIFY_S = 15
+IDENTIFY_RETRY_S = 0.2
+
+
+class Allocator:
+    def __init__(
+        self,
+        kubelet: Kubelet,
+        machine: Machine,
+        tenants: TenantStore,
+        shim_dir: Path,
+        delivery: DriverDelivery,
+        dialects: DialectSettings,
+    ) -> None:
+        self._kubelet, self._machine, self._tenants = kubelet, machine, tenants
+        self._shim_dir, self._dialects = shim_dir, dialects
+        self.delivery = delivery
+        self._served_lately: set[tuple[str, str]] = set()
+        self._refused: set[str] = set()
+
+    def kubelet_connected(self) -> None:
+        self._served_lately.clear()
+
+    async def preferred(self, count: int, available: Sequence[str], required: Sequence[str]) -> list[str]:
+        """Steers the kubelet to the granted cards, so that tools which read its books see the truth."""
+        try:
+            found = await self._candidates(WHOLE_CARD_RESOURCE, count)
+            grant = found[0].pod.grant() if len(found) == 1 else None
+        except GpupoolError:
+            grant = None
+        container = grant.of(found[0].container) if grant else None
+        granted = [share.uuid for share in container.cards if share.uuid in available] if container else []
+        return list(dict.fromkeys([*required, *granted, *available]))[:count]
+
+    async def allocate(self, resource: str, device_ids: Sequence[str]) -> Edits:
+        candidate = await self._identify(resource, len(device_ids))
+        try:
+            edits = self._serve(candidate, resource, device_ids)
+        except (GpupoolError, OSError) as error:
+            self._refused.add(candidate.pod.metadata.uid)
+            raise GpupoolError(f"gpupool cannot serve {candidate}: {error}") from error
+        log.info("serving %s", candidate)
+        return edits
+
+    def _serve(self, candidate: Candidate, resource: str, device_ids: Sequence[str]) -> Edits:
+        pod, grant = candidate.pod, candidate.pod.grant()
+        container = grant.of(candidate.container) if grant else None
+        if grant is None or container is None or container.whole != (resource == WHOLE_CARD_RESOURCE):
+            raise GpupoolError("NoGrant: gpupool's scheduler did not place this pod. Create it again.")
+        if absent := [share.uuid for share in container.cards if share.uuid not in self._machine.facts]:
+            raise GpupoolError(
+                f"CardMissing: this node no longer has {', '.join(absent)}. Create the pod again."
+            )
+        request = stored.decode(pod.metadata.annotations.get(REQUEST_ANNOTATION, ""), Request)
+        cards = {uuid: self._machine.card(uuid) for uuid in self._machine.facts}
+        edits = self.delivery.edits([self._machine.facts[share.uuid] for share in container.cards])
+        edits.variables |= application_variables(request, grant, container.container, cards, self._dialects)
+        tenant = Tenant(
+            uid=pod.metadata.uid,
+            namespace=pod.metadata.namespace,
+            pod=pod.metadata.name,
+            grant=container,
+            device_ids=tuple(sorted(device_ids)),
+        )
+        self._tenants.add(tenant)
+        self._served_lately.add(tenant.key)
+        if not container.whole:
+            limits = Limits(
+                cards=container.cards,
+                driver_version=self.delivery.driver_version,
+                driver_dirs=self.delivery.library_dirs,
+            )
+            edits.mounts += prepare_tenant(self._tenants.folder(tenant), self._shim_dir, limits)
+        return edits
+
+    async def _identify(self, resource: str, count: int) -> Candidate:
+        deadline = time.monotonic() + IDENTIFY_S
+        while True:
+            try:
+                found = await self._candidates(resource, count)
+                if len(found) == 1:
+                    return found[0]
+                # Before 1.34, a pod that the kubelet has just rejected looks active for a moment.
+                cause = f"it could be {' or '.join(map(str, found))}" if found else "no pod is waiting for it"
+            except ApiError as error:
+                cause = str(error)
+            if time.monotonic() > deadline:
+                raise GpupoolError(
+                    f"UnknownPod: gpupool cannot tell whose request this is: {cause}. Create it again."
+                )
+            await asyncio.sleep(IDENTIFY_RETRY_S)
+
+    async def _candidates(self, resource: str, count: int) -> list[Candidate]:
+        view = await self._kubelet.view()
+        uids = {pod.metadata.uid for pod in view.pods}
+        self._refused &= uids
+        self._served_lately = {key for key in self._served_lately if key[0] in uids}
+        view.pods[:] = [pod for pod in view.pods if pod.metadata.uid not in self._refused]
+        return candidates(view, resource, count, served_ever=self._tenants, served_lately=self._served_lately)

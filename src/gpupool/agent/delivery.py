@@ -1,0 +1,148 @@
+"""What a container needs in order to use its cards: device nodes, and the driver's files."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from gpupool.agent.driver_files import (
+    CONTROL_DEVICES,
+    LIBRARY_DIRS,
+    MULTIARCH_DIR,
+    OPTIONAL_DEVICES,
+    DriverFiles,
+)
+from gpupool.agent.nvml import CardFacts
+from gpupool.agent.settings import Delivery
+from gpupool.errors import GpupoolError
+from gpupool.model.names import VISIBLE_DEVICES_VARIABLE
+from gpupool.shim import Mount
+
+log = logging.getLogger(__name__)
+CDI_KIND = "nvidia.com/gpu"
+CDI_DIRS = ("/etc/cdi", "/run/cdi")
+# The loader searches the first in Debian's and Ubuntu's images, and the second in Red Hat's.
+CONTAINER_LIBRARY_DIRS = (MULTIARCH_DIR, "/usr/lib64")
+# Each library's soname ends in this number; None where it ends in the driver's version.
+LIBRARIES = {
+    "libcuda": 1,
+    "libnvidia-ml": 1,
+    "libnvidia-ptxjitcompiler": 1,
+    "libnvidia-nvvm": 4,
+    "libnvidia-gpucomp": None,
+    "libnvidia-opencl": 1,
+    "libnvidia-allocator": 1,
+    "libnvidia-cfg": 1,
+    "libnvidia-encode": 1,
+    "libnvidia-opticalflow": 1,
+    "libnvcuvid": 1,
+    "libcudadebugger": 1,
+}
+OTHER_FILES = ("/usr/bin/nvidia-smi", "/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket")
+
+
+@dataclass
+class Edits:
+    variables: dict[str, str] = field(default_factory=dict)
+    mounts: list[Mount] = field(default_factory=list)
+    device_nodes: dict[str, PurePosixPath] = field(default_factory=dict)
+    cdi_devices: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DriverDelivery:
+    files: DriverFiles
+    driver_version: str
+    method: Delivery
+
+    @property
+    def library_dirs(self) -> tuple[str, ...]:
+        """Where the driver's libraries may be inside a container."""
+        as_on_node = "/" / self.files.library_dir.relative_to(self.files.root)
+        return tuple(dict.fromkeys([*CONTAINER_LIBRARY_DIRS, str(as_on_node)]))
+
+    def edits(self, cards: Sequence[CardFacts]) -> Edits:
+        # Images bake in "all", so the variable is always set.
+        edits = Edits(variables={VISIBLE_DEVICES_VARIABLE: "void"})
+        # Nodes in the container's spec survive a cgroup update; those that NVIDIA's hook adds do not.
+        for name in (*CONTROL_DEVICES, *OPTIONAL_DEVICES, *(f"nvidia{card.minor}" for card in cards)):
+            node = self.files.device_dir / name
+            if name not in OPTIONAL_DEVICES or self.files.here(node).exists():
+                edits.device_nodes[f"/dev/{name}"] = node
+        if self.method is Delivery.RUNTIME:
+            edits.variables[VISIBLE_DEVICES_VARIABLE] = ",".join(card.uuid for card in cards)
+        elif self.method is Delivery.CDI:
+            edits.cdi_devices = [f"{CDI_KIND}={card.uuid}" for card in cards]
+        else:
+            edits.mounts = list(self._driver_mounts())
+        return edits
+
+    def _driver_mounts(self) -> Iterator[Mount]:
+        for library, major in LIBRARIES.items():
+            versioned = f"{library}.so.{self.driver_version}"
+            source = self.files.library_dir / versioned
+            if not self.files.here(source).exists():
+                continue
+            # With no hook to make links or run ldconfig, the file is mounted under each of its names.
+            names = [versioned, *([f"{library}.so.{major}", f"{library}.so"] if major else [])]
+            for folder in CONTAINER_LIBRARY_DIRS:
+                yield from (Mount(Path(source), f"{folder}/{name}", True) for name in names)
+        for path in OTHER_FILES:
+            source = self.files.root / path.lstrip("/")
+            if self.files.here(source).exists():
+                yield Mount(Path(source), path, True)
+
+
+def choose_method(wanted: Delivery, files: DriverFiles, cards: Sequence[CardFacts], runtime: str) -> Delivery:
+    """`runtime` is the Node's containerRuntimeVersion."""
+    if wanted is Delivery.AUTO:
+        # The agent's own pod asks NVIDIA's runtime for the libraries, so their presence proves that it works.
+        if any(Path(folder, "libnvidia-ml.so.1").exists() for folder in LIBRARY_DIRS):
+            return Delivery.RUNTIME
+        usable = _runtime_reads_cdi(files, runtime) and _cdi_covers(files, cards)
+        return Delivery.CDI if usable else Delivery.AGENT
+    if wanted is Delivery.CDI and not _cdi_covers(files, cards):
+        raise GpupoolError(
+            f"driverDelivery is cdi, but no current spec in {' or '.join(CDI_DIRS)} names every card by UUID. "
+            "Run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml` on the node."
+        )
+    return wanted
+
+
+def _runtime_reads_cdi(files: DriverFiles, runtime: str) -> bool:
+    """A runtime with CDI off ignores CDI devices without a word. containerd has it on from 2.0."""
+    config = files.here("/etc/containerd/config.toml")
+    if not runtime.startswith("containerd://"):
+        return runtime.startswith("cri-o://")
+    text = config.read_text(errors="replace") if config.is_file() else ""
+    if stated := re.search(r"^\s*enable_cdi\s*=\s*(true|false)", text, re.MULTILINE):
+        return stated[1] == "true"
+    return not runtime.startswith("containerd://1.")
+
+
+def _cdi_covers(files: DriverFiles, cards: Sequence[CardFacts]) -> bool:
+    wanted = {card.uuid for card in cards}
+    for path in (path for folder in CDI_DIRS for path in sorted(files.here(folder).glob("*"))):
+        try:
+            if path.suffix in (".yaml", ".json") and wanted <= _current_devices(
+                files, yaml.safe_load(path.read_bytes())
+            ):
+                return True
+        except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
+            log.debug("passing over the CDI spec %s: %r", path, error)
+    return False
+
+
+def _current_devices(files: DriverFiles, spec: Any) -> set[str]:
+    """A spec from before a driver upgrade names files that are gone, and fails every container."""
+    if spec["kind"] != CDI_KIND:
+        return set()
+    for mount in spec.get("containerEdits", {}).get("mounts", ()):
+        source = files.here(mount["hostPath"])
+        if not source.is_symlink() and not source.exists():
+            return set()
+    return {device["name"] for device in spec["devices"]}

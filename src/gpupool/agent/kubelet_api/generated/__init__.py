@@ -1,0 +1,1 @@
+"""Generated from ../kubelet.proto by `make protos`. Do not edit."""

@@ -1,0 +1,178 @@
+"""The hardware, behind one small interface. Every call may block, so callers use a thread."""
+
+import ctypes
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pynvml
+
+from gpupool.errors import GpupoolError
+from gpupool.model.sizes import MIB
+
+FAULT_EVENTS = pynvml.nvmlEventTypeXidCriticalError | pynvml.nvmlEventTypeDoubleBitEccError
+DOUBLE_BIT_ECC_XID = 48
+ABSENT = (
+    pynvml.NVML_ERROR_NOT_SUPPORTED,
+    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
+)
+
+
+class DriverError(GpupoolError):
+    """NVML cannot be loaded or started."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CardFacts:
+    uuid: str
+    index: int
+    minor: int  # the N of /dev/nvidiaN, which need not be the index
+    model: str
+    total_mib: int
+    usable_mib: int
+    compute_capability: tuple[int, int]
+    pci_address: str
+    mig_capable: bool
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One look at a card. `memory_by_pid` has the node's PIDs, and None where NVML gives no figure."""
+
+    fault: str | None
+    memory_by_pid: dict[int, int | None]
+
+
+class Driver:
+    def __init__(self, library: Path | None = None) -> None:
+        try:
+            if library:
+                # nvidia-ml-py asks for the soname, which then resolves to this copy.
+                ctypes.CDLL(str(library))
+            pynvml.nvmlInit()
+            self.version: str = pynvml.nvmlSystemGetDriverVersion()
+            cuda: int = pynvml.nvmlSystemGetCudaDriverVersion_v2()
+        except (OSError, pynvml.NVMLError) as error:
+            raise DriverError(
+                f"cannot start NVML: {error}. Check that `nvidia-smi` works on the machine."
+            ) from error
+        self.cuda_version = (cuda // 1000, cuda % 1000 // 10)
+        self._events: Any = None
+        self._watched: dict[str, Any] = {}
+
+    def cards(self) -> list[CardFacts]:
+        """The cards that answer now."""
+        found = []
+        for index in range(_attempt(pynvml.nvmlDeviceGetCount) or 0):
+            if facts := _attempt(_facts, index):
+                found.append(facts)
+        return found
+
+    def read(self, uuid: str) -> Reading:
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            pynvml.nvmlDeviceGetMemoryInfo(handle)
+            return Reading(_standing_fault(handle), _memory_by_pid(handle))
+        except pynvml.NVMLError as error:
+            return Reading(f"NVML: {error}", {})
+
+    def wait_for_xid(self, uuids: Iterable[str], timeout_ms: int) -> tuple[tuple[str, ...], int] | None:
+        """The next Xid and the cards that it may concern. For use by one thread."""
+        try:
+            if set(uuids) != self._watched.keys() or self._events is None:
+                self._watch(uuids)
+            event = pynvml.nvmlEventSetWait_v2(self._events, timeout_ms)
+        except pynvml.NVMLError as error:
+            if error.value == pynvml.NVML_ERROR_TIMEOUT:
+                return None
+            self._watched = {}
+            raise DriverError(f"waiting for Xids: {error}") from error
+        # A lost card no longer tells its UUID, so handles are compared.
+        source = tuple(
+            uuid for uuid, handle in self._watched.items() if _address(handle) == _address(event.device)
+        )
+        is_xid = event.eventType == pynvml.nvmlEventTypeXidCriticalError
+        return source or tuple(self._watched), event.eventData if is_xid else DOUBLE_BIT_ECC_XID
+
+    def _watch(self, uuids: Iterable[str]) -> None:
+        if self._events is not None:
+            _attempt(pynvml.nvmlEventSetFree, self._events)
+            self._events = None
+        self._events = pynvml.nvmlEventSetCreate()
+        self._watched = {uuid: _attempt(pynvml.nvmlDeviceGetHandleByUUID, uuid) for uuid in uuids}
+        for handle in filter(None, self._watched.values()):
+            if supported := _attempt(pynvml.nvmlDeviceGetSupportedEventTypes, handle):
+                _attempt(pynvml.nvmlDeviceRegisterEvents, handle, supported & FAULT_EVENTS, self._events)
+
+
+def _facts(index: int) -> CardFacts:
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
+    reserved = memory.reserved if memory else 0
+    total = (memory or pynvml.nvmlDeviceGetMemoryInfo(handle)).total
+    pci = pynvml.nvmlDeviceGetPciInfo(handle)
+    return CardFacts(
+        uuid=pynvml.nvmlDeviceGetUUID(handle),
+        index=index,
+        minor=pynvml.nvmlDeviceGetMinorNumber(handle),
+        model=pynvml.nvmlDeviceGetName(handle),
+        total_mib=total // MIB,
+        usable_mib=(total - reserved) // MIB,
+        compute_capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
+        pci_address=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
+        mig_capable=_if_supported(pynvml.nvmlDeviceGetMigMode, handle) is not None,
+    )
+
+
+def _standing_fault(handle: Any) -> str | None:
+    """What is wrong for as long as the card says so. A reset clears all but a failed repair."""
+    uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
+    if (rows := _if_supported(pynvml.nvmlDeviceGetRemappedRows, handle)) and rows[3]:
+        return "memory repair failed; replace the card"
+    if errors := _if_supported(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected):
+        return f"uncorrectable ECC errors: {errors}; reset the card"
+    if _asks_for_recovery(handle):
+        return "the driver asks for a reset or a reboot"
+    if (mig := _if_supported(pynvml.nvmlDeviceGetMigMode, handle)) and mig[
+        0
+    ] == pynvml.NVML_DEVICE_MIG_ENABLE:
+        return "MIG is on, which gpupool does not serve"
+    return None
+
+
+def _asks_for_recovery(handle: Any) -> bool:
+    """Drivers from 570 say whether an earlier Xid still needs acting on."""
+    fields = _attempt(pynvml.nvmlDeviceGetFieldValues, handle, [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
+    return bool(fields and fields[0].nvmlReturn == pynvml.NVML_SUCCESS and fields[0].value.uiVal)
+
+
+def _memory_by_pid(handle: Any) -> dict[int, int | None]:
+    lists = (pynvml.nvmlDeviceGetComputeRunningProcesses, pynvml.nvmlDeviceGetGraphicsRunningProcesses)
+    # A process that both computes and draws is in both lists, with the same figure.
+    return {
+        process.pid: None if process.usedGpuMemory is None else process.usedGpuMemory // MIB
+        for processes in lists
+        for process in _attempt(processes, handle) or ()
+    }
+
+
+def _address(handle: Any) -> int | None:
+    return ctypes.cast(handle, ctypes.c_void_p).value
+
+
+def _if_supported(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in ABSENT:
+            return None
+        raise
+
+
+def _attempt(call: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return call(*arguments)
+    except pynvml.NVMLError:
+        return None

@@ -1,0 +1,118 @@
+"""What the agent tells the cluster: its GpuNode, its node's labels, and that it is alive."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from gpupool.kube import objects
+from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.objects import GpuNodeStatus, Object, Part
+from gpupool.model.names import API_VERSION
+from gpupool.service import wait_at_most
+
+log = logging.getLogger(__name__)
+RENEW_S = 2
+LEASE_S = 8
+# Written again even when unchanged, in case someone has deleted or edited it.
+REWRITE_S = 60
+
+
+class _NodeInfo(Part, frozen=True):
+    container_runtime_version: str = ""
+
+
+class _Endpoint(Part, frozen=True):
+    port: int = msgspec.field(default=10250, name="Port")
+
+
+class _Endpoints(Part, frozen=True):
+    kubelet_endpoint: _Endpoint = _Endpoint()
+
+
+class _NodeStatus(Part, frozen=True):
+    node_info: _NodeInfo = _NodeInfo()
+    daemon_endpoints: _Endpoints = _Endpoints()
+
+
+class Node(Object, frozen=True):
+    status: _NodeStatus = _NodeStatus()
+
+
+async def read_node(api: ApiClient, name: str) -> Node:
+    while True:
+        try:
+            return await api.get(f"/api/v1/nodes/{name}", Node)
+        except ApiError as error:
+            log.warning("reading node %s: %s", name, error)
+            await asyncio.sleep(1)
+
+
+class Publisher:
+    def __init__(self, api: ApiClient, node: Node, namespace: str, clock: Callable[[], float]) -> None:
+        self._api, self._name, self._clock = api, node.metadata.name, clock
+        self._lease_path = f"{objects.leases_path(namespace)}/{self._name}"
+        self._owner = {"apiVersion": "v1", "kind": "Node", "name": self._name, "uid": node.metadata.uid}
+        self._status: GpuNodeStatus | None = None
+        self._labels: Mapping[str, str] | None = None
+        self._written: dict[str, tuple[Any, float]] = {}
+        self._changed = asyncio.Event()
+        self._lock = asyncio.Lock()
+
+    def update(self, status: GpuNodeStatus, labels: Mapping[str, str] | None = None) -> None:
+        if (status, labels) != (self._status, self._labels):
+            self._status, self._labels = status, labels
+            self._changed.set()
+
+    async def run(self) -> None:
+        while True:
+            await wait_at_most(self._changed, RENEW_S)
+            self._changed.clear()
+            await self.flush()
+
+    async def flush(self) -> None:
+        """The Lease opens the node only after its cards are known, and closes it before anything else."""
+        async with self._lock:
+            if (status := self._status) is None:
+                return
+            try:
+                if not status.ready:
+                    await self._write(self._lease_path, self._lease(alive=False))
+                await self._write(f"{objects.GPU_NODES}/{self._name}", self._gpu_node(status))
+                if status.ready:
+                    await self._write(self._lease_path, self._lease(alive=True))
+                if self._labels is not None:
+                    await self._write(f"/api/v1/nodes/{self._name}", self._node(self._labels))
+            except ApiError as error:
+                log.warning("publishing: %s", error)
+
+    async def _write(self, path: str, body: dict[str, Any]) -> None:
+        last = self._written.pop(path, None)
+        if last is None or last[0] != body or self._clock() - last[1] > REWRITE_S:
+            await self._api.apply(path, body)
+            last = (body, self._clock())
+        self._written[path] = last
+
+    def _gpu_node(self, status: GpuNodeStatus) -> dict[str, Any]:
+        metadata = {"name": self._name, "ownerReferences": [self._owner]}
+        return {"apiVersion": API_VERSION, "kind": "GpuNode", "metadata": metadata, "status": status}
+
+    def _node(self, labels: Mapping[str, str]) -> dict[str, Any]:
+        # The UID keeps an apply from bringing a deleted Node back.
+        metadata = {"name": self._name, "uid": self._owner["uid"], "labels": labels}
+        return {"apiVersion": "v1", "kind": "Node", "metadata": metadata}
+
+    def _lease(self, *, alive: bool) -> dict[str, Any]:
+        spec: dict[str, Any] = {"holderIdentity": "", "leaseDurationSeconds": LEASE_S}
+        if alive:
+            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            spec |= {"holderIdentity": self._name, "renewTime": now}
+        metadata = {
+            "name": self._name,
+            "labels": objects.AGENT_LEASE_LABELS,
+            "ownerReferences": [self._owner],
+        }
+        return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}

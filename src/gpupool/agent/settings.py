@@ -1,0 +1,34 @@
+"""The agent's settings, as the chart writes them."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+
+from gpupool.dialects import DialectSettings
+
+
+class Delivery(StrEnum):
+    """Who puts the driver's files into a container."""
+
+    AUTO = "auto"
+    RUNTIME = "runtime"
+    CDI = "cdi"
+    AGENT = "agent"
+
+
+class HealthSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    recovery_seconds: Annotated[float, msgspec.Meta(gt=0)] = 120
+    ignored_xids: frozenset[int] = frozenset()
+
+
+class AgentSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
+    namespace: str = "gpupool-system"
+    # Where the node's root is mounted. `state_dir` and `kubelet_dir` are mounted at their own paths.
+    host_root: str = "/host"
+    state_dir: str = "/var/lib/gpupool"
+    kubelet_dir: str = "/var/lib/kubelet"
+    driver_root: str | None = None
+    driver_delivery: Delivery = Delivery.AUTO
+    health: HealthSettings = HealthSettings()
+    dialects: DialectSettings = DialectSettings()

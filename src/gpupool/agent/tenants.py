@@ -1,0 +1,64 @@
+"""The containers that this machine has served, each with a folder that outlives the agent and a reboot."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpupool.files import write_atomically
+from gpupool.model import stored
+from gpupool.model.grant import ContainerGrant
+
+log = logging.getLogger(__name__)
+RECORD = "tenant.json"
+
+
+class Tenant(stored.Stored, frozen=True, kw_only=True):
+    uid: str
+    namespace: str
+    pod: str
+    grant: ContainerGrant
+    device_ids: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.uid, self.grant.container
+
+
+class TenantStore:
+    def __init__(self, state_dir: Path) -> None:
+        self._root = state_dir / "tenants"
+        self._root.mkdir(parents=True, exist_ok=True)
+        self._tenants: dict[tuple[str, str], Tenant] = {}
+        for record in self._root.glob(f"*/*/{RECORD}"):
+            try:
+                tenant = stored.decode(record.read_bytes(), Tenant)
+            except stored.UnreadableError as error:
+                log.error("ignoring %s: %s", record, error)
+            else:
+                self._tenants[tenant.key] = tenant
+
+    def __iter__(self) -> Iterator[Tenant]:
+        return iter(list(self._tenants.values()))
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._tenants
+
+    def folder(self, tenant: Tenant) -> Path:
+        return self._root.joinpath(*tenant.key)
+
+    def add(self, tenant: Tenant) -> None:
+        self.folder(tenant).mkdir(parents=True, exist_ok=True)
+        write_atomically(self.folder(tenant) / RECORD, stored.encode(tenant).encode())
+        self._tenants[tenant.key] = tenant
+
+    def uids(self) -> set[str]:
+        """From the disk, so that a folder with no usable record is cleaned up too."""
+        return {folder.name for folder in self._root.iterdir()}
+
+    def remove(self, uid: str) -> None:
+        self._tenants = {key: tenant for key, tenant in self._tenants.items() if tenant.uid != uid}
+        try:
+            shutil.rmtree(self._root / uid)
+        except (OSError, RecursionError) as error:
+            log.warning("removing the files of %s: %s", uid, error)
