@@ -1,0 +1,1 @@
+"""Cards and their tenants, for people and for programs."""

@@ -1,0 +1,86 @@
+"""The report in a terminal. Names and messages are `Text`, so that nothing in them is read as markup."""
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpupool.model.sizes import count_of, format_mib
+from gpupool.overview.report import CardRow, Report, TenantRow
+
+BAR_WIDTH = 10
+# In a pipe nothing is wrapped, so that grep sees whole lines.
+PIPE_WIDTH = 10_000
+
+
+def show(report: Report) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = PIPE_WIDTH
+    if report.cards:
+        console.print(_table(report.cards))
+        console.print(f"\n{_summary(report.cards)}")
+    else:
+        console.print("No cards. A node appears here once its agent has found a working NVIDIA driver.")
+    for card in report.cards:
+        if card.unhealthy_reason:
+            console.print(
+                Text(f"{card.node} card {card.index} is out of service: {card.unhealthy_reason}", "red")
+            )
+        if card.unaccounted_mib:
+            held = format_mib(card.unaccounted_mib)
+            console.print(Text(f"{card.node} card {card.index}: {held} is held without a Grant", "yellow"))
+    for note in report.notes:
+        console.print(Text(note, "yellow"))
+    for pod in report.pending:
+        console.print(Text.assemble((f"{pod.namespace}/{pod.pod} is waiting: ", "yellow"), pod.reason))
+
+
+def _table(cards: list[CardRow]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    table.add_column("CARD / TENANT", overflow="fold")
+    table.add_column("MEMORY", justify="right", no_wrap=True)
+    table.add_column("COMPUTE", justify="right", no_wrap=True)
+    table.add_column("", no_wrap=True)
+    for card in cards:
+        table.add_row(
+            Text(f"{card.node} card {card.index}  {card.model}", "bold"),
+            f"{format_mib(card.booked_memory_mib) if card.tenants else 0} of {format_mib(card.memory_mib)}",
+            f"{card.booked_compute_percent}%",
+            _state(card),
+        )
+        for tenant in card.tenants:
+            compute = "-" if tenant.compute_percent is None else f"{tenant.compute_percent}%"
+            table.add_row(
+                Text(f"  {_name(tenant)}"), format_mib(tenant.memory_mib), compute, _holding(tenant)
+            )
+    return table
+
+
+def _name(tenant: TenantRow) -> str:
+    return f"{tenant.namespace}/{tenant.pod} ({tenant.container})"
+
+
+def _holding(tenant: TenantRow) -> Text:
+    return Text("whole card" if tenant.whole else "", "dim")
+
+
+def _state(card: CardRow) -> Text:
+    if card.healthy is None:
+        return Text("unknown", "yellow")
+    if not card.healthy:
+        return Text("unhealthy", "red")
+    filled = min(BAR_WIDTH, -(-BAR_WIDTH * card.booked_memory_mib // max(card.memory_mib, 1)))
+    return Text.assemble("[", ("#" * filled, "green"), ("." * (BAR_WIDTH - filled), "dim"), "]")
+
+
+def _summary(cards: list[CardRow]) -> str:
+    tenants = {_name(tenant) for card in cards for tenant in card.tenants}
+    free = sum(1 for card in cards if card.healthy and not card.tenants and card.memory_mib)
+    booked_mib, total_mib = (
+        sum(card.booked_memory_mib for card in cards),
+        sum(card.memory_mib for card in cards),
+    )
+    return (
+        f"{count_of(len(cards), 'card')}, {free} free; {count_of(len(tenants), 'tenant')}; "
+        f"{format_mib(booked_mib)} of {format_mib(total_mib)} booked."
+    )
