@@ -1,0 +1,11 @@
+apiVersion: v2
+name: gpupool
+description: Share NVIDIA cards between pods, by memory and compute
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+# "-0" admits vendor suffixes such as v1.31.4-eks-2d5f260.
+kubeVersion: ">=1.30.0-0"
+keywords: [gpu, nvidia, scheduling]
+annotations:
+  artifacthub.io/license: Apache-2.0

@@ -1,0 +1,77 @@
+{{/* Names are fixed, not derived from the release: a cluster has one gpupool. */}}
+
+{{- define "gpupool.selector" -}}
+app.kubernetes.io/name: gpupool
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "gpupool.labels" -}}
+app.kubernetes.io/name: gpupool
+app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "gpupool.metadata" -}}
+{{- $root := index . 0 -}}
+name: {{ index . 1 }}
+namespace: {{ $root.Release.Namespace }}
+labels: {{- include "gpupool.labels" $root | nindent 2 }}
+{{- end }}
+
+{{- define "gpupool.clusterMetadata" -}}
+name: {{ index . 1 }}
+labels: {{- include "gpupool.labels" (index . 0) | nindent 2 }}
+{{- end }}
+
+{{- define "gpupool.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* v1.31.4-eks-2d5f260, v1.31.4-gke.1000 and v1.31.4+rke2r1 all give v1.31.4. */}}
+{{- define "gpupool.schedulerImage" -}}
+{{- $cluster := semver .Capabilities.KubeVersion.Version -}}
+{{- $tag := .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch) -}}
+{{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
+{{- end }}
+
+{{- define "gpupool.podPlacement" -}}
+{{- $values := index . 1 -}}
+imagePullSecrets: {{ toJson (index . 0).Values.imagePullSecrets }}
+priorityClassName: {{ $values.priorityClassName | quote }}
+nodeSelector: {{ toJson $values.nodeSelector }}
+tolerations: {{ toJson $values.tolerations }}
+{{- end }}
+
+{{- define "gpupool.unprivileged" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "gpupool.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: http}
+  periodSeconds: 1
+  failureThreshold: 120
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}
+
+{{/* Every resource of every request syntax, as a JSON list. */}}
+{{- define "gpupool.resources" -}}
+{{- list
+  "gpupool.io/vgpu" "gpupool.io/memory" "gpupool.io/compute" "gpupool.io/millicards"
+  "nvidia.com/gpu" "nvidia.com/gpu.shared"
+  "nvidia.com/gpumem" "nvidia.com/gpumem-percentage" "nvidia.com/gpucores" "nvidia.com/priority"
+  "aliyun.com/gpu-mem" "aliyun.com/gpu-core.percentage" "aliyun.com/gpu" "aliyun.com/gpu-count"
+  "volcano.sh/vgpu-number" "volcano.sh/vgpu-memory" "volcano.sh/vgpu-memory-percentage" "volcano.sh/vgpu-cores"
+  .Values.dialects.orionResource | uniq | toJson -}}
+{{- end }}

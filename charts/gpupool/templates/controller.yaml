@@ -1,0 +1,94 @@
+{{- define "gpupool.controllerFiles" -}}
+{{- $admission := dict "schedulerName" .Values.scheduler.name "dialects" .Values.dialects -}}
+{{- with .Values.runtimeClassName }}{{ $_ := set $admission "runtimeClassName" . }}{{ end -}}
+settings.json: {{ dict "namespace" .Release.Namespace "admission" $admission "placement" .Values.placement | toJson | quote }}
+scheduler.yaml: |
+  apiVersion: kubescheduler.config.k8s.io/v1
+  kind: KubeSchedulerConfiguration
+  # The extender must see every node: the one with room may not be in a sample.
+  percentageOfNodesToScore: 100
+  # gpupool wakes a pod only when it fits, so a long backoff would just leave the card idle.
+  podInitialBackoffSeconds: 1
+  podMaxBackoffSeconds: 1
+  clientConnection: {qps: 200, burst: 400}
+  leaderElection:
+    leaderElect: true
+    resourceNamespace: {{ .Release.Namespace }}
+    resourceName: gpupool-scheduler
+  profiles:
+    {{- range prepend .Values.scheduler.aliases .Values.scheduler.name | uniq }}
+    - schedulerName: {{ . | quote }}
+      plugins:
+        # Default preemption evicts blind to cards.
+        postFilter: {disabled: [{name: DefaultPreemption}]}
+    {{- end }}
+  extenders:
+    - urlPrefix: http://127.0.0.1:9402
+      filterVerb: filter
+      bindVerb: bind
+      nodeCacheCapable: true
+      ignorable: false
+      httpTimeout: 30s
+      managedResources:
+        {{- range include "gpupool.resources" . | fromJsonArray }}
+        - {name: {{ . }}, ignoredByScheduler: true}
+        {{- end }}
+{{- end -}}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "gpupool.metadata" (list . "gpupool-controller") | nindent 2 }}
+data: {{- include "gpupool.controllerFiles" . | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "gpupool.metadata" (list . "gpupool-controller") | nindent 2 }}
+spec:
+  replicas: {{ .Values.controller.replicas }}
+  selector:
+    matchLabels: {{- include "gpupool.selector" "controller" | nindent 6 }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels: {{- include "gpupool.selector" "controller" | nindent 8 }}
+      annotations:
+        checksum/settings: {{ include "gpupool.controllerFiles" . | sha256sum }}
+        kubectl.kubernetes.io/default-container: controller
+    spec:
+      serviceAccountName: gpupool-controller
+      {{- include "gpupool.podPlacement" (list . .Values.controller) | nindent 6 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "gpupool.selector" "controller" | nindent 14 }}
+      containers:
+        - name: controller
+          {{- include "gpupool.image" . | nindent 10 }}
+          command: [gpupool, controller, --settings, /etc/gpupool/settings.json]
+          ports:
+            - {name: webhook, containerPort: 9443}
+            - {name: http, containerPort: 9401}
+          {{- include "gpupool.probes" . | nindent 10 }}
+          resources: {{ toJson .Values.controller.resources }}
+          securityContext: {{- include "gpupool.unprivileged" . | nindent 12 }}
+          volumeMounts: [{name: settings, mountPath: /etc/gpupool, readOnly: true}]
+        - name: kube-scheduler
+          image: {{ include "gpupool.schedulerImage" . }}
+          # Its port serves only probes, so it need not read the cluster's client authorities.
+          command: [kube-scheduler, --config=/etc/gpupool/scheduler.yaml, --authentication-skip-lookup]
+          livenessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.scheduler.resources }}
+          securityContext: {{- include "gpupool.unprivileged" . | nindent 12 }}
+          volumeMounts: [{name: settings, mountPath: /etc/gpupool, readOnly: true}]
+      volumes:
+        - {name: settings, configMap: {name: gpupool-controller}}

@@ -1,0 +1,58 @@
+{{- $kinds := include "gpupool.workloadKinds" . | fromYaml }}
+# Mutating webhooks run in the order of these names. Going last, gpupool sees the GPUs that others add.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata: {{- include "gpupool.clusterMetadata" (list . "zz-gpupool") | nindent 2 }}
+webhooks:
+  - name: pods.gpupool.io
+    {{- include "gpupool.webhookClient" (list . "/pods") | nindent 4 }}
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    matchConditions:
+      - name: asks-for-a-gpu
+        expression: |- {{- include "gpupool.cel.asksForGpu" (list . "object") | nindent 10 }}
+  {{- range $name, $kind := $kinds }}
+  - name: {{ $name }}.gpupool.io
+    {{- include "gpupool.webhookClient" (list $ "/templates/rewrite") | nindent 4 }}
+    failurePolicy: Fail
+    rules: {{- include "gpupool.workloadRules" $kind | indent 6 }}
+    matchConditions:
+      - name: template-changes
+        expression: {{ include "gpupool.cel.templateChanges" $kind.template | quote }}
+      - name: asks-for-a-fraction
+        expression: |- {{- include "gpupool.cel.hasFraction" (print "object." $kind.template) | nindent 10 }}
+  {{- end }}
+---
+# Refuses a bad template when it is applied, not when its pods are made. The pods are checked again, so it may fail open.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {{- include "gpupool.clusterMetadata" (list . "zz-gpupool") | nindent 2 }}
+webhooks:
+  {{- range $name, $kind := $kinds }}
+  - name: {{ $name }}.gpupool.io
+    {{- include "gpupool.webhookClient" (list $ "/templates/check") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules: {{- include "gpupool.workloadRules" $kind | indent 6 }}
+    matchConditions:
+      - name: template-changes
+        expression: {{ include "gpupool.cel.templateChanges" $kind.template | quote }}
+      - name: asks-for-a-gpu
+        expression: |- {{- include "gpupool.cel.asksForGpu" (list $ (print "object." $kind.template)) | nindent 10 }}
+  {{- end }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "gpupool.metadata" (list . "gpupool-webhook") | nindent 2 }}
+spec:
+  selector: {{- include "gpupool.selector" "controller" | nindent 4 }}
+  ports:
+    - {name: https, port: 443, targetPort: webhook}
+---
+# Made empty here, so that the controller needs no right to create Secrets.
+apiVersion: v1
+kind: Secret
+metadata: {{- include "gpupool.metadata" (list . "gpupool-webhook") | nindent 2 }}
+type: Opaque

@@ -1,0 +1,67 @@
+image:
+  # Build it with the Dockerfile, and push it where your nodes can pull it.
+  repository: gpupool
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Set on the agent, and on GPU pods that have none. Usually empty; see docs/install.md.
+runtimeClassName: ""
+
+placement:
+  # pack or spread. A pod's own annotation wins.
+  nodePolicy: pack
+  cardPolicy: pack
+  # Compute left unbooked on a card that has a share with no compute figure.
+  computeFloorPercent: 5
+
+# Match these to the system that the manifests were written for.
+dialects:
+  # A share that names no size gets 1/sharesPerCard of a card's memory.
+  sharesPerCard: 4
+  aliyunMemoryUnit: GiB
+  hamiMemoryFactor: 1
+  volcanoMemoryFactor: 1
+  orionResource: virtaitech.com/gpu
+
+controller:
+  replicas: 1
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+
+scheduler:
+  name: gpupool
+  # More names to answer to, for pods that ask for no GPU yet name a scheduler that you have removed.
+  aliases: []
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # Default: the cluster's version, less any vendor suffix.
+    tag: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+agent:
+  # Who puts the driver's files into containers: auto, runtime, cdi or agent.
+  driverDelivery: auto
+  # Default: /run/nvidia/driver if a driver is there, else /.
+  driverRoot: ""
+  kubeletDir: /var/lib/kubelet
+  stateDir: /var/lib/gpupool
+  # True if any kubelet is older than 1.33 while the control plane is not. It widens the agent's rights.
+  oldKubelets: false
+  health:
+    # How long a card stays out after an Xid. Doubles with each relapse.
+    recoverySeconds: 120
+    ignoredXids: []
+  priorityClassName: system-node-critical
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  # The agent idles on a node with no driver. Select GPU nodes to keep it off the others.
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations:
+    - operator: Exists
