@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+PYTEST_ARGS ?=
+C_FILES = $(shell git ls-files '*.c' '*.h')
+
+.PHONY: demo test test-quick lint format native wheel constraints protos clean
+
+demo: native ## Two nodes with simulated cards, running the examples (needs root)
+	@$(BIN)/gpupool demo
+
+test: native ## Every test; those that start a cluster need root
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+test-quick: native ## The tests that need no cluster
+	$(BIN)/pytest -m 'not cluster' $(PYTEST_ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+format: $(INSTALLED)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(C_FILES)
+
+native: $(INSTALLED) ## Rebuild the C libraries if their source has changed
+	@$(BIN)/python native/build.py
+
+wheel: $(INSTALLED) ## GPUPOOL_ARCH=aarch64 builds for Arm
+	$(BIN)/pip wheel --no-deps --wheel-dir dist .
+
+constraints: ## Pin the newest versions of all dependencies
+	$(PYTHON) -m venv --clear build/constraints
+	build/constraints/bin/pip install --quiet -e '.[sandbox,dev]'
+	build/constraints/bin/pip freeze --exclude gpupool > constraints.txt
+
+# The oldest generator that matches the protobuf in pyproject.toml, so that its output loads in every later one.
+protos: KUBELET_API = src/gpupool/agent/kubelet_api
+protos:
+	$(PYTHON) -m venv build/protoc
+	build/protoc/bin/pip install --quiet grpcio-tools==1.71.0
+	build/protoc/bin/python -m grpc_tools.protoc -I$(KUBELET_API) \
+		--python_out=$(KUBELET_API)/generated --pyi_out=$(KUBELET_API)/generated kubelet.proto
+
+clean:
+	rm -rf .venv build dist src/gpupool/native
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpupool needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Installing gpupool into .venv and building its C libraries (about a minute, the first time)"
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --quiet --constraint constraints.txt --editable '.[sandbox,dev]'
+	@touch $@
