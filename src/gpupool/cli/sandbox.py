@@ -1,0 +1,104 @@
+"""`gpupool sandbox`: a local Kubernetes with simulated cards."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from gpupool.errors import GpupoolError
+from gpupool.sandbox import Sandbox
+from gpupool.sandbox.plan import DEFAULT_GPUS, DEFAULT_NODES, MOST_NODES, make_plan
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def timed_progress() -> Callable[[str], None]:
+    """Prints each step to stderr, with the seconds since this call."""
+    start = time.monotonic()
+    return lambda step: click.echo(
+        f"{click.style(f'[{time.monotonic() - start:3.0f} s]', dim=True)} {step}", err=True
+    )
+
+
+@click.group("sandbox")
+def command() -> None:
+    """Run a local Kubernetes with simulated cards. It needs Linux and root.
+
+    Set GPUPOOL_SANDBOX_DIR to a folder of its own for each sandbox, to run several side by side.
+    """
+
+
+@command.command()
+@click.option(
+    "--nodes", type=click.IntRange(1, MOST_NODES), help=f"How many nodes.  [default: {DEFAULT_NODES}]"
+)
+@click.option(
+    "--gpus",
+    multiple=True,
+    default=[DEFAULT_GPUS],
+    show_default=True,
+    metavar="CARDS",
+    help="Each node's cards, such as 1xT4,1xA100 or none. Repeat it to give the nodes different cards.",
+)
+@click.option(
+    "--nvidia-smi", type=EXISTING_FILE, help="NVIDIA's own nvidia-smi, in place of the simulated one."
+)
+@click.option(
+    "--values", type=EXISTING_FILE, multiple=True, help="Helm values for the chart. May be repeated."
+)
+@click.option("--no-install", is_flag=True, help="Start Kubernetes without gpupool.")
+def up(
+    nodes: int | None,
+    gpus: tuple[str, ...],
+    nvidia_smi: Path | None,
+    values: tuple[Path, ...],
+    no_install: bool,
+) -> None:
+    """Start the cluster, and wait until GPU pods can be scheduled."""
+    try:
+        make_plan(nodes, gpus, nvidia_smi, values, not no_install)
+    except GpupoolError as error:
+        raise click.UsageError(str(error)) from error
+    progress = timed_progress()
+    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress)
+    progress("Ready. Try `gpupool sandbox exec -- kubectl get nodes`; stop it with `gpupool sandbox down`.")
+
+
+@command.command()
+def down() -> None:
+    """Stop the cluster, and remove all but its logs."""
+    removed = Sandbox().down(timed_progress())
+    click.echo("The sandbox is down." if removed else "The sandbox was not up.", err=True)
+
+
+@command.command("exec", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--node", metavar="NAME", help="Run on this node (node1, node2, ...), with this folder at /mnt."
+)
+@click.argument("argv", nargs=-1, required=True, metavar="-- CMD...")
+def execute(node: str | None, argv: tuple[str, ...]) -> None:
+    """Run a command with kubectl, helm and KUBECONFIG set."""
+    inside = Sandbox().command(argv, node)
+    os.execv(inside[0], inside)
+
+
+@command.command()
+@click.argument("node")
+@click.argument("card", type=click.IntRange(min=0))
+@click.argument("fault")
+def fault(node: str, card: int, fault: str) -> None:
+    """Break a simulated card, or mend it.
+
+    CARD is its index on NODE. FAULT is xid:NUMBER, ecc, lost or clear.
+    """
+    Sandbox().inject_fault(node, card, fault)
+
+
+@command.command()
+def reload() -> None:
+    """Rebuild gpupool's image from the current code, and run it."""
+    progress = timed_progress()
+    Sandbox().reload(progress)
+    progress("Ready.")

@@ -1,0 +1,1 @@
+"""Kubernetes and gpupool, running on the machines."""

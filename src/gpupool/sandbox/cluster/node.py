@@ -1,0 +1,96 @@
+"""One node: a machine with a simulated driver, containerd, a kubelet and kube-proxy."""
+
+import shlex
+import sys
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpupool.sandbox.cluster import network, node_config
+from gpupool.sandbox.cluster.api import Api
+from gpupool.sandbox.cluster.control_plane import CONFIG, boot_machine
+from gpupool.sandbox.cluster.pki import Authority
+from gpupool.sandbox.cluster.waiting import NotYetError
+from gpupool.sandbox.images.catalogue import WORKLOAD_IMAGE
+from gpupool.sandbox.isolation.machine import Machine
+from gpupool.sandbox.supply.binaries import Binaries
+from gpupool.simulated_driver import install_driver, parse_cards
+
+DRIVER_SOCKET_FOLDER = "run/nvidia-persistenced"
+
+
+@dataclass(frozen=True)
+class Node:
+    machine: Machine
+    number: int
+    gpus: str | None  # as `--gpus` has it; None for a node with no driver
+
+    @property
+    def name(self) -> str:
+        return self.machine.name
+
+    def boot(
+        self, binaries: Binaries, authority: Authority, cgroups: Mapping[str, Path], nvidia_smi: Path | None
+    ) -> None:
+        config = self.machine.files / CONFIG.lstrip("/")
+        subject = f"CN=system:node:{self.name},O=system:nodes"
+        authority.issue(config, "kubelet", subject, [network.node_address(self.number), self.name])
+        authority.issue(config, "kube-proxy", "CN=system:kube-proxy")
+        for path, content in node_config.node_files(self.number).items():
+            self.machine.write_file(path, content)
+        self.machine.write_file("/etc/machine-id", uuid.uuid4().hex + "\n")
+        mounts = self._install_driver(self.gpus, nvidia_smi) if self.gpus else {}
+        boot_machine(self.machine, binaries, authority, cgroups, mounts)
+        self.machine.run("ldconfig; mkdir /run/cdi", "index the libraries")
+        if self.gpus:
+            daemon = [
+                sys.executable,
+                "-P",
+                "-m",
+                "gpupool.simulated_driver",
+                "--root",
+                str(self.machine.files),
+            ]
+            self.machine.start({"simulated-driver": daemon}, "guest")
+
+    def _install_driver(self, gpus: str, nvidia_smi: Path | None) -> dict[str, Path]:
+        """Returns the mount through which the node reaches the driver's daemon."""
+        files = self.machine.files
+        install_driver(files, parse_cards(gpus), machine=self.name, device_nodes=True, nvidia_smi=nvidia_smi)
+        (files / DRIVER_SOCKET_FOLDER).mkdir(parents=True, exist_ok=True)
+        return {DRIVER_SOCKET_FOLDER: files / DRIVER_SOCKET_FOLDER}
+
+    def start_runtime(self, images: Sequence[str]) -> None:
+        """Also pulls the images and tries one, while the API server is still starting."""
+        pull = f"ctr -n k8s.io images pull --hosts-dir {node_config.MIRRORS}"
+        steps = [
+            "until [ -S /run/containerd/containerd.sock ]; do sleep 0.05; done",
+            *(f"{pull} {shlex.quote(image)} > /dev/null" for image in images),
+            f"ctr -n k8s.io run --rm --null-io {WORKLOAD_IMAGE} trial true",
+        ]
+        self.machine.start({"containerd": ["containerd"], "first-container": ["sh", "-ec", "\n".join(steps)]})
+
+    def start_kubelet(self) -> None:
+        self.machine.start(
+            {"kubelet": node_config.kubelet_command(self.number), "kube-proxy": node_config.KUBE_PROXY}
+        )
+
+    def restart_kubelet(self) -> None:
+        self.machine.stop("kubelet")
+        self.machine.start({"kubelet": node_config.kubelet_command(self.number)})
+
+    def check_kubelet(self, api: Api) -> None:
+        api.request("GET", f"/api/v1/nodes/{self.name}/proxy/healthz")
+
+    def check_ready(self, api: Api) -> None:
+        if "first-container" not in self.machine.ended_services():
+            raise NotYetError("its images are still being pulled")
+        if self.gpus and not (self.machine.files / DRIVER_SOCKET_FOLDER / "socket").exists():
+            raise NotYetError("its simulated driver has not started")
+        node = api.get(f"/api/v1/nodes/{self.name}")
+        for condition in node["status"].get("conditions", ()):
+            if condition["type"] == "Ready" and condition["status"] != "True":
+                raise NotYetError(condition.get("message", "it is not Ready"))
+        if taints := node["spec"].get("taints"):
+            raise NotYetError(f"it has the taint {taints[0]['key']}")

@@ -1,0 +1,46 @@
+"""Waits for a part of the cluster, and says which part failed if it never comes."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from gpupool.errors import GpupoolError
+from gpupool.sandbox.isolation.machine import Machine
+
+TIMEOUT_S = 180  # many times what a busy two-core host needs
+POLL_S = 0.2
+
+
+class NotYetError(Exception):
+    """What is still missing."""
+
+
+def wait_for(
+    subject: str,
+    check: Callable[[], object],
+    machines: Sequence[Machine],
+    evidence: Callable[[], str],
+    timeout_s: float = TIMEOUT_S,
+) -> None:
+    """Repeats `check` while it raises NotYetError. Gives up at once if a machine's service has failed."""
+    deadline = time.monotonic() + timeout_s
+    while True:
+        _require_no_failed_service(machines)
+        try:
+            check()
+        except NotYetError as reason:
+            if time.monotonic() > deadline:
+                raise GpupoolError(
+                    f"{subject} was not ready after {timeout_s:.0f} s: {reason}.\n{evidence()}"
+                ) from None
+            time.sleep(POLL_S)
+        else:
+            return
+
+
+def _require_no_failed_service(machines: Sequence[Machine]) -> None:
+    for machine in machines:
+        for service, status in machine.ended_services().items():
+            if status != 0:
+                raise GpupoolError(
+                    f"{service} on {machine.name} ended with status {status}.\n{machine.log_tail(service)}"
+                )

@@ -1,0 +1,1 @@
+"""Machines made of namespaces and cgroups. Standard library only, so that entering one is quick."""

@@ -1,0 +1,60 @@
+"""What `up` was asked for, checked before anything starts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from gpupool.errors import GpupoolError
+
+DEFAULT_NODES = 2
+DEFAULT_GPUS = "2xT4"
+MOST_NODES = 32
+
+
+class Plan(msgspec.Struct, frozen=True):
+    gpus: dict[str, str | None]  # by node; None for a node with no card
+    nvidia_smi: str | None
+    values: tuple[str, ...]
+    install: bool
+
+    def describe_nodes(self) -> str:
+        return ", ".join(f"{name} ({gpus or 'no cards'})" for name, gpus in self.gpus.items())
+
+
+def make_plan(
+    nodes: int | None,
+    gpus: str | Sequence[str],
+    nvidia_smi: Path | None,
+    values: Sequence[Path],
+    install: bool,
+) -> Plan:
+    """One `gpus` holds for every node. Several go to the nodes in turn, and the last holds for the rest."""
+    specs = [_checked(spec) for spec in ([gpus] if isinstance(gpus, str) else gpus or [DEFAULT_GPUS])]
+    if nodes is None:
+        nodes = max(DEFAULT_NODES, len(specs))
+    if not 1 <= nodes <= MOST_NODES:
+        raise GpupoolError(f"a sandbox has 1 to {MOST_NODES} nodes, not {nodes}.")
+    if len(specs) > nodes:
+        raise GpupoolError(
+            f"--gpus is given {len(specs)} times, but --nodes is {nodes}. Give it once for each node."
+        )
+    specs += specs[-1:] * (nodes - len(specs))
+    return Plan(
+        gpus={f"node{number}": spec for number, spec in enumerate(specs, 1)},
+        nvidia_smi=_existing_file(nvidia_smi) if nvidia_smi else None,
+        values=tuple(map(_existing_file, values)),
+        install=install,
+    )
+
+
+def _checked(spec: str) -> str | None:
+    from gpupool.simulated_driver import parse_cards  # not needed by `exec`, which should start quickly
+
+    return spec if parse_cards(spec) else None
+
+
+def _existing_file(path: Path) -> str:
+    if not Path(path).is_file():
+        raise GpupoolError(f"{path} is not a file.")
+    return str(Path(path).resolve())

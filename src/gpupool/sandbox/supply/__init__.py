@@ -1,0 +1,1 @@
+"""Fetches the binaries that a sandbox runs, into a cache that all sandboxes share."""
