@@ -25,6 +25,7 @@ _OTHER_SYSTEMS = (
     "volcano.sh/gpu-",
     "alpha.kubernetes.io/nvidia-gpu",
 )
+_CLOSE = 0.75  # difflib's ratio for nvidia and nvidia.com
 _LONGEST_KEY = 80  # anything longer is no slip of the hand, and slow to compare
 
 
@@ -56,7 +57,7 @@ def check_metadata(pod: PodView, resources: Collection[str]) -> None:
         elif value.key.startswith("tensor-fusion.ai/"):
             detail = f"TensorFusion's syntax is not served. Use {_NATIVE_KEYS}."
             pod.problems.warning(Code.NOT_SERVED, value.path, detail)
-        elif meant := _closest(value.key, ANNOTATIONS):
+        elif ("/" in value.key or "gpu" in value.key.lower()) and (meant := _closest(value.key, ANNOTATIONS)):
             pod.problems.warning(Code.UNKNOWN_KEY, value.path, f"has no effect. Write {meant}.")
     for value in pod.labels.values():
         if is_gpu_annotation(value.key) and value.key not in pod.annotations:
@@ -89,7 +90,7 @@ def _check_unknown_resource(value: Value, resources: Collection[str], problems: 
     elif "/" not in key and "gpu" in key.lower():
         fix = f"Write {_closest(key, resources) or WHOLE_CARD_RESOURCE}."
         problems.error(Code.UNKNOWN_KEY, value.path, f"Kubernetes refuses a resource with no domain. {fix}")
-    elif "/" in key and (meant := _closest(key, resources)):
+    elif "/" in key and (meant := _closest(key, resources, 0.5 if "gpu" in key.lower() else _CLOSE)):
         detail = f"is not a GPU resource, so the pod waits for a node that has it. Write {meant}."
         problems.warning(Code.UNKNOWN_KEY, value.path, detail)
 
@@ -108,7 +109,7 @@ def _outside_limits(
             yield from _outside_limits(child, (*path, key), resources, depth + 1)
 
 
-def _closest(key: str, known: Collection[str]) -> str | None:
+def _closest(key: str, known: Collection[str], least_name_score: float = _CLOSE) -> str | None:
     """The known key that `key` is a slip for. Domain and name must each be close: amd.com/gpu is none."""
     if key in known or len(key) > _LONGEST_KEY:
         return None
@@ -117,12 +118,14 @@ def _closest(key: str, known: Collection[str]) -> str | None:
     for candidate in known:
         known_domain, _, known_name = candidate.lower().rpartition("/")
         domain_score = _similarity(domain, known_domain)
-        if domain and domain_score < 0.75:
+        if not domain and name == known_name and "gpu" in name:
+            return candidate
+        if domain_score < _CLOSE:
             continue
-        # A name of three letters with two of them swapped scores only 0.67.
-        name_score = max(_similarity(name, known_name), 0.8 * (sorted(name) == sorted(known_name)))
-        lost_domain = not domain and name == known_name and "gpu" in name
-        if (domain_score >= 0.75 and name_score >= 0.8) or lost_domain:
+        # Swapped letters and a lost ending score low by themselves.
+        slip = sorted(name) == sorted(known_name) or known_name.startswith(f"{name}.")
+        name_score = max(_similarity(name, known_name), 0.9 * slip)
+        if name_score >= least_name_score:
             scores[candidate] = domain_score + name_score
     return max(scores, key=scores.__getitem__, default=None)
 

@@ -13,6 +13,14 @@ _PARSER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _JSON_START = re.compile(r"[ \t\r\n]*(?=[{\[])")
 # What JSON allows in a string and YAML does not: surrogate escapes and raw control characters.
 _JSON_ONLY = re.compile(r"(\\\\)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}|[\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+_TABS = "YAML forbids tabs as indentation. Use spaces."
+_USUAL_CAUSES = (
+    (re.compile(r"^ *\t\s*[^\s#]"), _TABS),
+    (re.compile(r"^[^\"'#]*\{\{"), "this is a {{ template }}. Render it first, as with helm template."),
+    (re.compile(r"^\s*```"), "this is a Markdown code fence. Remove the ``` lines."),
+    (re.compile(r"^\s*(//|/\*)"), "neither YAML nor JSON has this kind of comment. Remove it."),
+    (re.compile("(^ *-?|:)[\u00a0\u3000]"), "this line has a no-break or wide space. Use a plain space."),
+)
 
 
 def parse_documents(text: str) -> list[Document]:
@@ -61,14 +69,13 @@ def _explained(error: yaml.MarkedYAMLError, text: str, first_line: int) -> Malfo
     if error.context == "while scanning a simple key":
         marks.reverse()  # noticed only on the line after the one that lacks its colon
     index = marks[0] if marks else len(lines) - 1
-    content = lines[index]
-    if "{{" in content:
-        detail = "this is a {{ template }}. Render it first, as with helm template."
-    elif content.lstrip(" ").startswith("\t") and not _JSON_START.match(text):
-        detail = "YAML forbids tabs as indentation. Use spaces."
-    else:
-        where = f" {error.context}" if error.context else ""
-        if marks and marks[-1] < index:
-            where += f" that starts on line {first_line + marks[-1]}"
-        detail = f"{error.problem}{where}. Check the indentation, colons, commas, quotes and brackets."
-    return MalformedFileError(first_line + index, detail)
+    where = f" {error.context}" if error.context else ""
+    if marks and marks[-1] < index:
+        where += f" that starts on line {first_line + marks[-1]}"
+    generic = f"{error.problem}{where}. Check the indentation, colons, commas, quotes and brackets."
+    # A stray line reads as text, so the parser often fails only a line or two later.
+    for suspect in range(index, max(index - 3, -1), -1):
+        for pattern, cause in _USUAL_CAUSES:
+            if pattern.search(lines[suspect]) and not (cause is _TABS and _JSON_START.match(text)):
+                return MalformedFileError(first_line + suspect, cause)
+    return MalformedFileError(first_line + index, generic)

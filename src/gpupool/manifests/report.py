@@ -100,16 +100,19 @@ class _DocumentCheck:
     settings: AdmissionSettings
 
     def run(self) -> None:
+        # A data file that is no manifest repeats one mistake throughout, so each is told once.
+        told = set()
         for duplicate in self.document.duplicates:
-            self.report.add(_duplicate_problem(duplicate), self.file, duplicate.line)
+            problem = _duplicate_problem(duplicate)
+            if (problem.path, problem.severity) not in told:
+                told.add((problem.path, problem.severity))
+                self.report.add(problem, self.file, duplicate.line)
         for path, manifest in objects_in(self.document.root):
-            if isinstance(manifest, dict):
-                self._check_object(manifest, path)
-            else:
-                detail = (
-                    f"{quoted(manifest)} is not a Kubernetes object. One starts with apiVersion and kind."
-                )
+            if not isinstance(manifest, dict):
+                detail = f"{quoted(manifest)} is not a Kubernetes object. Start with apiVersion and kind."
                 self._add(Problem(Severity.ERROR, Code.NOT_A_MANIFEST, (), detail), path)
+                break
+            self._check_object(manifest, path)
 
     def _add(self, problem: Problem, object_path: FieldPath) -> None:
         self.report.add(problem, self.file, self.document.line_of((*object_path, *problem.path)))
