@@ -100,14 +100,14 @@ class DriverDelivery:
 def choose_method(wanted: Delivery, files: DriverFiles, cards: Sequence[CardFacts], runtime: str) -> Delivery:
     """`runtime` is the Node's containerRuntimeVersion."""
     if wanted is Delivery.AUTO:
-        # The agent's own pod asks NVIDIA's runtime for the libraries, so their presence proves that it works.
+        # The agent's own pod asks NVIDIA's runtime for the libraries; their presence proves that it works.
         if any(Path(folder, "libnvidia-ml.so.1").exists() for folder in LIBRARY_DIRS):
             return Delivery.RUNTIME
         usable = _runtime_reads_cdi(files, runtime) and _cdi_covers(files, cards)
         return Delivery.CDI if usable else Delivery.AGENT
     if wanted is Delivery.CDI and not _cdi_covers(files, cards):
         raise GpupoolError(
-            f"driverDelivery is cdi, but no current spec in {' or '.join(CDI_DIRS)} names every card by UUID. "
+            f"driverDelivery is cdi, but no current spec in {' or '.join(CDI_DIRS)} has every UUID. "
             "Run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml` on the node."
         )
     return wanted

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from gpupool.controller.binder import Binder
@@ -34,16 +35,17 @@ class Term:
         namespace: str,
         settings: PlacementSettings,
         still_leading: Callable[[], Awaitable[bool]],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._api, self._namespace = api, namespace
         self._stamper = Stamper(api)
-        self.pool = Pool(settings)
+        self.pool = Pool(settings, clock)
         self.binder = Binder(api, self.pool, self._stamper, still_leading)
         self.waiting = WaitingRoom(self.pool, self._stamper, events)
         self.serving = asyncio.Event()
 
     async def run(self) -> None:
-        await self._fence()
+        await self.fence()
         pods, nodes, agents = self._watches()
         async with background(pods.run(), nodes.run(), agents.run(), self.binder.run(), self.waiting.run()):
             for synced in (pods.synced, nodes.synced, agents.synced):
@@ -72,7 +74,7 @@ class Term:
         self.waiting.add(pod, request, nodes, refusal)
         return refusal
 
-    async def _fence(self) -> None:
+    async def fence(self) -> None:
         while True:
             try:
                 return await self._stamper.stamp_all_unbound()

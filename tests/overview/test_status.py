@@ -1,0 +1,61 @@
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import pytest
+from click.testing import CliRunner
+
+from gpupool.cli.main import main
+from gpupool.kube.objects import GpuNode, GpuNodeStatus, Lease, LeaseSpec, Metadata
+from gpupool.model.grant import Grant
+from gpupool.model.request import Role
+from gpupool.overview.cluster import build_report
+from gpupool.overview.table import show
+from tests.support.builders import cards, container_grant, grant, pod
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+NODE = GpuNode(Metadata(name="a"), GpuNodeStatus(ready=True, cards=cards("a", 16000)))
+
+
+def report(*pods, lease_age_s=0):
+    lease = Lease(Metadata(name="a"), LeaseSpec("a", 8, NOW - timedelta(seconds=lease_age_s)))
+    return build_report([NODE], pods, [lease], NOW)
+
+
+def test_the_json_has_the_promised_fields():
+    card = msgspec.to_builtins(report(pod("p", granted=grant("a-0", 4096, 30))))["cards"][0]
+    expected = {"node": "a", "uuid": "a-0", "model": "Tesla T4", "healthy": True, "memory_mib": 16000}
+    assert card.items() >= expected.items()
+    tenant = {"namespace": "team", "pod": "p", "container": "main", "memory_mib": 4096, "compute_percent": 30}
+    assert card["tenants"][0].items() >= tenant.items()
+
+
+def test_health_is_unknown_while_the_agent_is_silent():
+    silent = report(lease_age_s=600)
+    assert silent.cards[0].healthy is None
+    assert silent.notes == ["a takes no GPU pods: its agent is silent"]
+
+
+@pytest.mark.parametrize(("state", "listed"), [({"running": {}}, "warm"), ({"terminated": {}}, "main")])
+def test_an_init_container_and_its_successor_are_not_both_listed(state, listed):
+    containers = (container_grant("a-0", 12000, name="warm", role=Role.INIT), container_grant("a-0", 8000))
+    status = {"initContainerStatuses": [{"name": "warm", "state": state}]}
+    card = report(pod("p", granted=Grant(node="a", containers=containers), status=status)).cards[0]
+    assert [tenant.container for tenant in card.tenants] == [listed]
+    assert card.booked_memory_mib == 12000
+
+
+def test_messages_are_printed_as_text(capsys):
+    show(report(pod("p", status={"conditions": [{"type": "PodScheduled", "message": "[/bold] no room"}]})))
+    assert "team/p is waiting: [/bold] no room" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [(None, "no kubeconfig at"), ("{", "cannot use the kubeconfig"), ("", "cannot use")],
+)
+def test_a_bad_kubeconfig_gets_a_message(tmp_path, content, expected):
+    if content is not None:
+        (tmp_path / "config").write_text(content)
+    result = CliRunner().invoke(main, ["status", "--kubeconfig", str(tmp_path / "config")])
+    assert result.exit_code == 1
+    assert expected in result.stderr

@@ -1,0 +1,162 @@
+import pytest
+from msgspec.structs import replace
+
+from gpupool.model.request import CardFilter, Policy, Role
+from gpupool.scheduling.card_filter import accepts
+from gpupool.scheduling.ledger import Ledger
+from gpupool.scheduling.placement import PlacementSettings, place
+from gpupool.scheduling.refusal import explain
+from tests.support.builders import cards, grant, request, share, whole
+
+SETTINGS = PlacementSettings()
+
+
+def cluster(*held, **nodes):
+    ledger = Ledger()
+    for name, node_cards in nodes.items():
+        ledger.set_cards(name, node_cards)
+    for number, each in enumerate(held):
+        ledger.hold(f"holder-{number}", each)
+    return ledger
+
+
+def chosen(ledger, asked):
+    granted = place(ledger, asked, ["a", "b"], SETTINGS)
+    return granted and [[card.uuid for card in container.cards] for container in granted.containers]
+
+
+def test_a_share_goes_to_the_card_that_it_leaves_fullest():
+    ledger = cluster(grant("a-1", 4000), grant("b-0", 10000), a=cards("a", 16000, 16000), b=cards("b", 16000))
+    assert chosen(ledger, request(share(6000))) == [["b-0"]]
+    assert chosen(ledger, request(share(6001))) == [["a-1"]]
+
+
+def test_spread_prefers_the_emptiest_node_or_card():
+    ledger = cluster(grant("a-0", 4000), a=cards("a", 16000, 16000), b=cards("b", 16000, 16000))
+    assert chosen(ledger, request(share(1000), node_policy=Policy.SPREAD)) == [["b-0"]]
+    assert chosen(ledger, request(share(1000), card_policy=Policy.SPREAD)) == [["a-1"]]
+
+
+def test_whole_cards_and_shares_never_meet():
+    ledger = cluster(grant("a-0", 1), grant("a-1", 16000, 100, whole=True), a=cards("a", 16000, 16000))
+    assert chosen(ledger, request(whole())) is None
+    assert chosen(ledger, request(share(1))) == [["a-0"]]
+
+
+@pytest.mark.parametrize(
+    ("held_compute", "asked_compute", "fits"),
+    [
+        (70, 30, True),
+        (70, 31, False),
+        (95, None, True),
+        (96, None, False),
+        (None, 95, True),
+        (None, 96, False),
+    ],
+)
+def test_compute_is_booked_and_a_floor_stays_for_shares_with_no_figure(held_compute, asked_compute, fits):
+    ledger = cluster(grant("a-0", 1000, held_compute), a=cards("a", 16000))
+    assert bool(chosen(ledger, request(share(1000, asked_compute)))) == fits
+
+
+def test_an_init_container_reuses_the_room_of_those_after_it():
+    ledger = cluster(a=cards("a", 16000, 16000))
+    asked = request(whole(name="warm", role=Role.INIT), whole(2))
+    assert chosen(ledger, asked) == [["a-0"], ["a-0", "a-1"]]
+
+
+@pytest.mark.parametrize(("sidecar_first", "fits"), [(True, False), (False, True)])
+def test_a_sidecar_runs_beside_the_init_containers_that_follow_it(sidecar_first, fits):
+    first = [share(4000, name="side", role=Role.SIDECAR), share(14000, name="warm", role=Role.INIT)]
+    asked = request(*(first if sidecar_first else reversed(first)), share(4000))
+    assert bool(chosen(cluster(a=cards("a", 16000)), asked)) == fits
+
+
+def test_containers_are_rearranged_when_the_greedy_choice_leaves_one_out():
+    sizes = [5000, 4000, 3000, 3000, 3000, 2000]
+    asked = request(*(share(size, name=f"c{number}") for number, size in enumerate(sizes)))
+    assert chosen(cluster(a=cards("a", 10000, 10000)), asked)
+
+
+def test_a_percentage_follows_the_size_of_each_card():
+    granted = place(
+        cluster(a=cards("a", 16000, 80000)), request(share(gpus=2, memory_percent=25)), ["a"], SETTINGS
+    )
+    assert [card.memory_mib for card in granted.containers[0].cards] == [4000, 20000]
+
+
+def test_a_display_server_neither_blocks_a_whole_card_nor_two_halves():
+    ledger = cluster(a=cards("a", 16000, unaccounted_mib=64))
+    assert chosen(ledger, request(whole()))
+    assert chosen(ledger, request(share(memory_percent=50), share(memory_percent=50, name="other")))
+
+
+def test_memory_held_without_a_grant_is_not_granted():
+    ledger = cluster(a=cards("a", 16000, unaccounted_mib=6000))
+    assert chosen(ledger, request(share(10000)))
+    assert not chosen(ledger, request(share(10001)))
+    assert not chosen(ledger, request(whole()))
+
+
+def numa_node(*numa_nodes):
+    plain = cards("a", *[16000] * len(numa_nodes))
+    return tuple(replace(card, numa_node=numa) for card, numa in zip(plain, numa_nodes, strict=True))
+
+
+def test_numa_bind_keeps_the_cards_together():
+    asked = request(whole(2), cards=CardFilter(same_numa_node=True))
+    assert chosen(cluster(a=numa_node(0, 1, 1)), asked) == [["a-1", "a-2"]]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "accepted"),
+    [
+        (CardFilter(models=("A100",)), True),
+        (CardFilter(models=("t4", "a100-sxm4")), True),
+        (CardFilter(models=("A10",)), False),
+        (CardFilter(model_substrings=("a10",)), True),
+        (CardFilter(excluded_model_substrings=("A10",)), False),
+        (CardFilter(uuids=("a-1",)), False),
+        (CardFilter(uuids=("a-0",), excluded_uuids=("a-0",)), False),
+    ],
+)
+def test_card_filters(wanted, accepted):
+    assert accepts(wanted, cards("a", 80000, model="NVIDIA A100-SXM4-80GB")[0]) == accepted
+
+
+T4 = cards("a", 15360)
+H100 = cards("b", 81920, model="NVIDIA H100")
+
+
+@pytest.mark.parametrize(
+    ("ledger", "asked", "expected"),
+    [
+        (
+            cluster(grant("a-0", 5120), a=T4, b=H100),
+            request(share(12288), cards=CardFilter(models=("T4",))),
+            "InsufficientMemory: asks 12 GiB on one card. The most free is 10 GiB, on a card 0. "
+            "Ask for 10 GiB or less, or wait for a pod to end, or allow the NVIDIA H100 on b, where it fits.",
+        ),
+        (cluster(a=T4), request(share(20480)), "No card is that large, even empty. Ask for 15 GiB or less."),
+        (cluster(grant("a-0", 1, 80), a=T4), request(share(1, 30)), "unbooked compute is 20%, on a card 0"),
+        (cluster(grant("a-0", 1, 100), a=T4), request(share(1)), "no compute figure needs 5%"),
+        (cluster(grant("a-0", 1), a=T4), request(whole()), "NoFreeCard: asks 1 whole card."),
+        (cluster(a=T4, b=H100), request(share(1, gpus=2)), "TooFewCards"),
+        (cluster(a=T4), request(whole(), cards=CardFilter(models=("V100",))), "Allow one of: Tesla T4."),
+        (cluster(a=cards("a", 9, healthy=False, unhealthy_reason="Xid 79")), request(whole()), "(Xid 79)"),
+        (cluster(a=T4), request(share(9000), share(9000, name="b")), "ContainersDoNotFitTogether"),
+        (cluster(*[grant("a-0", 1)] * 100, a=T4), request(share(1)), "TooManyTenants"),
+        (cluster(a=numa_node(0, 1)), request(whole(2), cards=CardFilter(same_numa_node=True)), "numa-bind"),
+        (cluster(), request(whole()), "NoGpuNodes"),
+    ],
+)
+def test_a_refusal_has_the_reason_the_numbers_and_the_next_step(ledger, asked, expected):
+    assert chosen(ledger, asked) is None
+    assert expected in str(explain(ledger, asked, ["a", "b"], {}, SETTINGS))
+
+
+def test_a_refusal_names_the_nodes_that_were_closed():
+    refusal = explain(cluster(a=T4), request(whole()), [], {"a": "its agent is not serving"}, SETTINGS)
+    assert str(refusal).startswith(
+        "NodesNotServing: no GPU node takes pods now: a (its agent is not serving)"
+    )
