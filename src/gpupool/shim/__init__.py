@@ -1,7 +1,15 @@
 """Sets up the C shim that holds a container, or a plain process, to its share. See docs/limits.md."""
 
-from gpupool.shim.install import install_shim
+from gpupool.shim.install import install_shim, is_loaded_in
 from gpupool.shim.limits import Limits
 from gpupool.shim.tenant import Mount, host_environment, prepare_tenant, write_limits
 
-__all__ = ["Limits", "Mount", "host_environment", "install_shim", "prepare_tenant", "write_limits"]
+__all__ = [
+    "Limits",
+    "Mount",
+    "host_environment",
+    "install_shim",
+    "is_loaded_in",
+    "prepare_tenant",
+    "write_limits",
+]

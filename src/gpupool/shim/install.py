@@ -28,6 +28,14 @@ def install_shim(parent: Path, source: Path | None = None) -> Path:
     return folder
 
 
+def is_loaded_in(maps_text: str) -> bool:
+    """Whether a process's CUDA calls go through the shim, judged by its /proc/PID/maps.
+
+    The stand-ins are in every process of a container; the core is loaded only by a call to one.
+    """
+    return any(line.removesuffix(" (deleted)").endswith(f"/{CORE}") for line in maps_text.splitlines())
+
+
 def _publish(libraries: dict[str, bytes], folder: Path) -> None:
     folder.parent.mkdir(parents=True, exist_ok=True)
     partial = Path(tempfile.mkdtemp(dir=folder.parent, prefix=".partial-"))

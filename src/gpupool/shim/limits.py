@@ -26,7 +26,6 @@ class Limits(msgspec.Struct, frozen=True):
     driver_version: str
     driver_dirs: tuple[str, ...]  # where libcuda.so.<driver_version> may be, as the tenant sees it
     lend_compute: bool = False  # may exceed its compute cap while the card has idle time
-    driver_enforces_memory: bool = False  # the shim counts and reports memory, and the driver refuses it
 
 
 def encode_limits(limits: Limits) -> bytes:
@@ -37,7 +36,6 @@ def encode_limits(limits: Limits) -> bytes:
         f"driver-version {limits.driver_version}",
         *(f"driver-dir {folder}" for folder in limits.driver_dirs),
         f"lend-compute {limits.lend_compute:d}",
-        f"driver-enforces-memory {limits.driver_enforces_memory:d}",
         *(f"card {card.uuid} {card.memory_mib} {card.compute_percent or 100}" for card in limits.cards),
         "end",
     ]

@@ -1,0 +1,66 @@
+#include "compute/costs.h"
+
+#include "core/units.h"
+
+/* Timing a launch costs microseconds. It is done after at most this much work of one kind. */
+#define MAX_UNTIMED_NS (16 * MS)
+enum { MAX_TIMING_PERIOD = 8192 };
+
+/* Without a wait, a program could queue minutes of work before the first timing came back. The wait is
+ * bounded, since the launches in the queue may themselves be waiting for a later one. */
+enum { LAUNCHES_ON_TRUST = 2 };
+#define MAX_WAIT_FOR_ESTIMATE_NS SECOND
+
+struct cost *cost_claim(struct cost *table, uint64_t key) {
+    struct cost *cost = cost_slot(table, key), *first = &table[key >> (64 - COST_BITS)];
+    if (PEEK(cost->key) == key)
+        return cost;
+    if (PEEK(first->first_seen_ns) <= PEEK(cost->first_seen_ns))
+        cost = first;
+    POKE(cost->untimed_left, 0);
+    POKE(cost->timing_period, 0);
+    POKE(cost->estimate_ns, 0);
+    POKE(cost->surprised, false);
+    POKE(cost->first_seen_ns, now_ns());
+    POKE(cost->key, key);
+    return cost;
+}
+
+/* The gap varies, so that it cannot fall into step with a program's own cycle. */
+void cost_schedule_timing(struct cost *cost) {
+    int period = PEEK(cost->timing_period);
+    if (PEEK(cost->estimate_ns))
+        POKE(cost->untimed_left, (int16_t)(period / 2 + now_ns() / 16 % (period / 2 + 1)));
+    else
+        POKE(cost->timing_period, (int16_t)MIN(period + 1, LAUNCHES_ON_TRUST));
+}
+
+bool cost_is_awaited(const struct cost *cost, uint64_t key) {
+    return PEEK(cost->key) == key && !PEEK(cost->estimate_ns) &&
+           PEEK(cost->timing_period) >= LAUNCHES_ON_TRUST &&
+           now_ns() - PEEK(cost->first_seen_ns) < MAX_WAIT_FOR_ESTIMATE_NS;
+}
+
+/* A timing can be too long, when it holds a neighbour's time slice or the launching thread was descheduled,
+ * but never too short. So one far below the estimate is believed at once, and one far above only if the
+ * next agrees. */
+void cost_learn(struct cost *cost, int64_t measured_ns) {
+    int64_t estimate_ns = PEEK(cost->estimate_ns), period = PEEK(cost->timing_period);
+    bool far_above = estimate_ns && measured_ns > 2 * estimate_ns,
+         doubted = far_above && !PEEK(cost->surprised);
+    POKE(cost->surprised, doubted);
+    if (doubted) {
+        POKE(cost->untimed_left, 0);
+        return;
+    }
+    if (!estimate_ns || far_above || 2 * measured_ns < estimate_ns) {
+        POKE(cost->estimate_ns, MAX(measured_ns, 1));
+        POKE(cost->timing_period, 0);
+        POKE(cost->untimed_left, 0);
+        return;
+    }
+    estimate_ns += (measured_ns - estimate_ns) / 4;
+    POKE(cost->estimate_ns, estimate_ns);
+    POKE(cost->timing_period,
+         (int16_t)MIN(MIN(2 * period + 1, MAX_TIMING_PERIOD), MAX_UNTIMED_NS / estimate_ns));
+}

@@ -1,0 +1,124 @@
+#include "compute/meter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "compute/billing.h"
+#include "core/cards.h"
+#include "core/ledger.h"
+#include "core/process.h"
+#include "core/units.h"
+#include "memory/account.h"
+
+/* Short launches are billed together, this much at a time. */
+#define BATCH_NS (1 * MS)
+#define FIRST_ESTIMATE_POLL_NS (50 * US)
+#define LAST_ESTIMATE_POLL_NS (2 * MS)
+
+enum { WATCHING = 1, CAPPED = 2 };
+
+_Atomic unsigned meter_attention;
+
+static struct meter {
+    _Alignas(64) _Atomic int64_t unbilled_ns;
+    struct cost *_Atomic costs;
+    /* Set on a timer. It finds a kernel whose arguments have made it far longer than it was. */
+    atomic_bool time_next_launch;
+} meters[MAX_CARDS];
+
+IN_FORKED_CHILD() {
+    memset(meters, 0, sizeof meters);
+    meter_attention = 0;
+}
+
+void meter_watch_for_launch(void) {
+    meter_attention |= WATCHING;
+}
+
+void meter_follow_limits(void) {
+    bool capped = false;
+    for (int card = 0; card < share.first.card_count; card++)
+        capped |= share.compute_percent[card] != UNCAPPED;
+    if (capped)
+        meter_attention |= CAPPED;
+    else
+        meter_attention &= ~(unsigned)CAPPED;
+}
+
+static void take_timing(const struct timed_launch *launch, int64_t measured_ns) {
+    billing_amend(launch->card, measured_ns - launch->estimate_ns);
+    if (PEEK(launch->cost->key) == launch->key)
+        cost_learn(launch->cost, measured_ns);
+}
+
+static void await_estimate(const struct cost *cost, uint64_t key) {
+    for (int64_t pause_ns = FIRST_ESTIMATE_POLL_NS; cost_is_awaited(cost, key);
+         pause_ns = MIN(2 * pause_ns, LAST_ESTIMATE_POLL_NS)) {
+        timings_collect(take_timing);
+        if (cost_is_awaited(cost, key))
+            sleep_ns(pause_ns);
+    }
+}
+
+static struct cost *costs_of(struct meter *meter) {
+    struct cost *none = NULL, *table = meter->costs ? NULL : calloc(COST_ENTRIES, sizeof *table);
+    if (table && !atomic_compare_exchange_strong(&meter->costs, &none, table))
+        free(table);
+    return meter->costs;
+}
+
+/* A captured launch runs only with its graph, which is charged then. */
+__attribute__((noinline)) static struct timing *admit_slowly(int card, uint64_t key, CUstream stream) {
+    struct meter *meter = &meters[card];
+    if (stream_is_capturing(stream) || !ledger_open() || !costs_of(meter))
+        return NULL;
+    struct cost *cost = cost_claim(meter->costs, key);
+    await_estimate(cost, key);
+    struct timed_launch launch = {
+        .card = card, .cost = cost, .key = key, .estimate_ns = PEEK(cost->estimate_ns)};
+    launch.billed_before_ns =
+        billing_admit(card, atomic_exchange(&meter->unbilled_ns, 0) + launch.estimate_ns);
+    int16_t untimed_left = PEEK(cost->untimed_left);
+    if (untimed_left > 0 && !PEEK(meter->time_next_launch)) {
+        POKE(cost->untimed_left, untimed_left - 1);
+        return NULL;
+    }
+    POKE(meter->time_next_launch, false);
+    cost_schedule_timing(cost);
+    return timing_start(launch, stream);
+}
+
+static bool admit_quickly(struct meter *meter, uint64_t key) {
+    struct cost *table = meter->costs, *cost = table ? cost_slot(table, key) : NULL;
+    if (!cost || PEEK(cost->key) != key || PEEK(meter->time_next_launch))
+        return false;
+    int64_t estimate_ns = PEEK(cost->estimate_ns);
+    int16_t untimed_left = PEEK(cost->untimed_left);
+    if (untimed_left <= 0 || PEEK(meter->unbilled_ns) + estimate_ns >= BATCH_NS)
+        return false;
+    POKE(cost->untimed_left, untimed_left - 1);
+    atomic_fetch_add_explicit(&meter->unbilled_ns, estimate_ns, memory_order_relaxed);
+    return true;
+}
+
+struct timing *meter_admit(uint64_t key, CUstream stream) {
+    if (PEEK(meter_attention) & WATCHING) { /* a launch loads code, and grows local memory */
+        meter_attention &= ~(unsigned)WATCHING;
+        account_suspect_growth();
+    }
+    int card = share.first.card_count == 1 ? 0 : current_place().card;
+    if (card == NO_CARD || PEEK(share.compute_percent[card]) == UNCAPPED || admit_quickly(&meters[card], key))
+        return NULL;
+    return admit_slowly(card, key, stream);
+}
+
+bool meter_tick(void) {
+    meter_follow_limits();
+    timings_collect(take_timing);
+    bool metering = false;
+    for (int card = 0; card < share.first.card_count; card++) {
+        POKE(meters[card].time_next_launch, true);
+        metering |= billing_tick(card);
+    }
+    return metering;
+}

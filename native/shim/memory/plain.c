@@ -1,0 +1,98 @@
+/* Plain, pitched and managed allocations, and those shared between processes.
+ *
+ * The calls without a version suffix date from 32-bit device pointers. */
+#include "core/units.h"
+#include "memory/account.h"
+#include "memory/holdings.h"
+
+#define PITCH_ALIGNMENT_BYTES 512
+
+#define ALLOCATE(pointer, bytes, call)                                                                       \
+    struct change change;                                                                                    \
+    uint64_t footprint = footprint_bytes(bytes);                                                             \
+    if (!holding_reserve(&change, HOLDING_POINTER, footprint))                                               \
+        return CUDA_ERROR_OUT_OF_MEMORY;                                                                     \
+    CUresult result = call;                                                                                  \
+    return holding_created(&change, result, result == CUDA_SUCCESS ? *pointer : 0, footprint)
+
+HOOK(cuMemAlloc_v2, CUdeviceptr *pointer, size_t bytes) {
+    ALLOCATE(pointer, bytes, REAL(cuMemAlloc_v2)(pointer, bytes));
+}
+
+HOOK(cuMemAlloc, unsigned *pointer, unsigned bytes) {
+    ALLOCATE(pointer, bytes, REAL(cuMemAlloc)(pointer, bytes));
+}
+
+/* Charged in full: any of its pages may move to the card. */
+HOOK(cuMemAllocManaged, CUdeviceptr *pointer, size_t bytes, unsigned flags) {
+    ALLOCATE(pointer, bytes, REAL(cuMemAllocManaged)(pointer, bytes, flags));
+}
+
+static CUresult free_pointer(CUdeviceptr pointer) {
+    struct change change = holding_take(HOLDING_POINTER, pointer);
+    return holding_destroyed(&change, driver.cuMemFree_v2(pointer));
+}
+
+HOOK(cuMemFree_v2, CUdeviceptr pointer) {
+    return free_pointer(pointer);
+}
+
+HOOK(cuMemFree, unsigned pointer) {
+    struct change change = holding_take(HOLDING_POINTER, pointer);
+    return holding_destroyed(&change, REAL(cuMemFree)(pointer));
+}
+
+static bool reserve_pitched(struct change *change, uint64_t width, uint64_t height) {
+    uint64_t expected_bytes = saturating_product(round_up(width, PITCH_ALIGNMENT_BYTES), height);
+    return holding_reserve(change, HOLDING_POINTER, footprint_bytes(expected_bytes));
+}
+
+/* The driver chooses the pitch, and may choose a wider one than was reserved for. */
+static CUresult charge_pitched(struct change *change, CUdeviceptr pointer, uint64_t pitch, uint64_t height) {
+    uint64_t bytes = footprint_bytes(saturating_product(pitch, height));
+    bool wider = change->begun && bytes > change->record.bytes;
+    holding_created(change, CUDA_SUCCESS, pointer, bytes);
+    if (!wider || account_within_limit(change->record.card))
+        return CUDA_SUCCESS;
+    free_pointer(pointer);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+#define HOOK_PITCHED(function, pointer_type, size_type)                                                      \
+    HOOK(function, pointer_type *pointer, size_type *pitch, size_type width, size_type height,               \
+         unsigned element) {                                                                                 \
+        struct change change;                                                                                \
+        if (!reserve_pitched(&change, width, height))                                                        \
+            return CUDA_ERROR_OUT_OF_MEMORY;                                                                 \
+        CUresult result = REAL(function)(pointer, pitch, width, height, element);                            \
+        return result == CUDA_SUCCESS ? charge_pitched(&change, *pointer, *pitch, height)                    \
+                                      : holding_created(&change, result, 0, 0);                              \
+    }
+
+HOOK_PITCHED(cuMemAllocPitch_v2, CUdeviceptr, size_t)
+HOOK_PITCHED(cuMemAllocPitch, unsigned, unsigned)
+
+/* The exporter pays. The importer only notes the size, in case NVML counts it for both. */
+static CUresult note_import(CUresult result, const CUdeviceptr *pointer) {
+    size_t bytes;
+    if (result == CUDA_SUCCESS && driver.cuMemGetAddressRange_v2(NULL, &bytes, *pointer) == CUDA_SUCCESS)
+        holding_imported(*pointer, footprint_bytes(bytes));
+    return result;
+}
+
+HOOK(cuIpcOpenMemHandle, CUdeviceptr *pointer, CUipcMemHandle handle, unsigned flags) {
+    return note_import(REAL(cuIpcOpenMemHandle)(pointer, handle, flags), pointer);
+}
+
+HOOK(cuIpcOpenMemHandle_v2, CUdeviceptr *pointer, CUipcMemHandle handle, unsigned flags) {
+    return note_import(REAL(cuIpcOpenMemHandle_v2)(pointer, handle, flags), pointer);
+}
+
+HOOK(cuMemPoolImportPointer, CUdeviceptr *pointer, CUmemoryPool pool, CUmemPoolPtrExportData *data) {
+    return note_import(REAL(cuMemPoolImportPointer)(pointer, pool, data), pointer);
+}
+
+HOOK(cuIpcCloseMemHandle, CUdeviceptr pointer) {
+    struct change change = holding_take(HOLDING_POINTER, pointer);
+    return holding_destroyed(&change, REAL(cuIpcCloseMemHandle)(pointer));
+}

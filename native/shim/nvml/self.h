@@ -1,0 +1,26 @@
+/* What the real NVML says of this process.
+ *
+ * NVML gives the node's PIDs, which a container cannot match with its own. So the process finds its entry
+ * by behaviour: it makes and frees a few allocations of random size, and sees whose figure follows. */
+#ifndef GPUPOOL_NVML_SELF_H
+#define GPUPOOL_NVML_SELF_H
+
+#include "core/driver.h"
+#include "core/units.h"
+
+/* The most that self_identify holds at any moment. */
+#define PROBE_BYTES (8 * MIB)
+
+/* NULL where there is no NVML. */
+nvmlDevice_t self_device(int card);
+
+/* Needs a current context on the card. Gives up for good after a few failures. */
+void self_identify(int card);
+bool self_tried_to_identify(void);
+/* 0 while unknown. */
+unsigned self_nvml_pid(void);
+
+/* False if NVML cannot say. */
+bool self_used_bytes(int card, uint64_t *bytes);
+
+#endif
