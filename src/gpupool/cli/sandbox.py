@@ -1,8 +1,9 @@
 """`gpupool sandbox`: a local Kubernetes with simulated cards."""
 
+import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
@@ -20,6 +21,14 @@ def timed_progress() -> Callable[[str], None]:
     return lambda step: click.echo(
         f"{click.style(f'[{time.monotonic() - start:3.0f} s]', dim=True)} {step}", err=True
     )
+
+
+@contextlib.contextmanager
+def _as_wrong_use() -> Iterator[None]:
+    try:
+        yield
+    except GpupoolError as error:
+        raise click.UsageError(str(error)) from error
 
 
 @click.group("sandbox")
@@ -57,10 +66,8 @@ def up(
     no_install: bool,
 ) -> None:
     """Start the cluster, and wait until GPU pods can be scheduled."""
-    try:
+    with _as_wrong_use():
         make_plan(nodes, gpus, nvidia_smi, values, not no_install)
-    except GpupoolError as error:
-        raise click.UsageError(str(error)) from error
     progress = timed_progress()
     Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress)
     progress("Ready. Try `gpupool sandbox exec -- kubectl get nodes`; stop it with `gpupool sandbox down`.")
@@ -93,6 +100,10 @@ def fault(node: str, card: int, fault: str) -> None:
 
     CARD is its index on NODE. FAULT is xid:NUMBER, ecc, lost or clear.
     """
+    from gpupool.simulated_driver.faults import parse_fault
+
+    with _as_wrong_use():
+        parse_fault(fault)
     Sandbox().inject_fault(node, card, fault)
 
 

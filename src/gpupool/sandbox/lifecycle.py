@@ -117,7 +117,7 @@ class Sandbox:
         restart_kubelet(self.state, self._node(node))
 
     def reload(self, progress: Callable[[str], None] = _silent) -> None:
-        """Runs the current code and chart, installing them if `up` did not. A failure leaves the cluster up."""
+        """Installs or upgrades to the current code and chart. A failure leaves the cluster up."""
         from gpupool.sandbox.cluster.startup import reload_gpupool
 
         plan = self._running_plan()

@@ -1,14 +1,15 @@
 """Image layers: uncompressed, since they only cross a local link, and the same bytes for the same files."""
 
+import compileall
 import hashlib
 import shutil
-import subprocess
-import sys
 import tarfile
 import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from py_compile import PycInvalidationMode
 
 from gpupool.sandbox.supply.cache import cached_folder
 
@@ -65,5 +66,12 @@ def write_program(target: Path, text: str) -> None:
 
 def compile_bytecode(root: Path) -> None:
     """Hash-based, because layers carry no times. A file that does not compile fails when it is imported."""
-    options = ["-qq", "-j0", "--invalidation-mode=unchecked-hash", "-s", str(root), "-p", "/"]
-    subprocess.run([sys.executable, "-P", "-m", "compileall", *options, str(root)], check=False)
+    with warnings.catch_warnings(action="ignore"):
+        compileall.compile_dir(
+            root,
+            quiet=2,
+            optimize=0,
+            invalidation_mode=PycInvalidationMode.UNCHECKED_HASH,
+            stripdir=str(root),
+            prependdir="/",
+        )

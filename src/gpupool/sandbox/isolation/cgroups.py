@@ -72,6 +72,8 @@ class Cgroups:
         for hierarchy in self.hierarchies:
             if not os.access(hierarchy.mount_point, os.W_OK):
                 raise GpupoolError(f"the sandbox needs to write to {hierarchy.mount_point}. {advice}")
+        if self.is_v2:
+            _require_no_members(_v2_parent(self.hierarchies[0]))
 
     def create(self, sandbox: str) -> dict[str, Path]:
         """Returns the new folders, by where a machine mounts each below /sys/fs/cgroup."""
@@ -145,14 +147,17 @@ def _v2_parent(hierarchy: Hierarchy) -> Path:
     return hierarchy.mount_point
 
 
-def _borrow_controllers(parent: Path) -> None:
-    missing = NEEDED_V2 - _words(parent / "cgroup.subtree_control")
+def _require_no_members(parent: Path) -> None:
     # Only the true root, which has no cgroup.type, may both hold processes and hand out controllers.
-    if missing and (parent / "cgroup.type").exists() and _words(parent / "cgroup.procs"):
+    if (parent / "cgroup.type").exists() and _words(parent / "cgroup.procs"):
         raise GpupoolError(
             f"{parent} holds processes, as in a container, so cgroup v2 lets it hand out no controllers. "
             f"Move them with `cd {parent}; mkdir init; xargs -rn1 < cgroup.procs > init/cgroup.procs`."
         )
+
+
+def _borrow_controllers(parent: Path) -> None:
+    missing = NEEDED_V2 - _words(parent / "cgroup.subtree_control")
     for controller in missing:
         (parent / f"{BORROWED_PREFIX}{controller}").mkdir(exist_ok=True)
     _switch(parent, "+", missing)

@@ -89,9 +89,13 @@ def read_index(mirror: str, suite: str, architecture: str) -> tuple[str, str]:
     return mirror, lzma.decompress(download(f"{mirror}/dists/{suite}/{name}", listed[1])).decode()
 
 
+def can_check_signatures() -> bool:
+    return KEYRING.is_file() and shutil.which("gpgv") is not None
+
+
 def _signed_release(suite_url: str) -> bytes | None:
     """None where this host has no key for the suite."""
-    if not (KEYRING.is_file() and shutil.which("gpgv")):
+    if not can_check_signatures():
         return None
     # InRelease holds its own signature, so a cache on the way cannot pair it with an older one.
     verify = ["gpgv", "--status-fd=2", f"--keyring={KEYRING}", "--output=-"]
