@@ -1,0 +1,123 @@
+/* Libraries. They load lazily: a context pays for one only when it first uses something in it. */
+#include "modules.h"
+
+struct CUkern_st {
+    struct object object;
+    CUlibrary library;
+    size_t index;
+};
+
+struct CUlib_st {
+    struct object object;
+    struct ptx_program *program;
+    CUkernel *kernels;
+    CUmodule modules;
+};
+
+void library_forget(CUlibrary library, CUmodule module) {
+    CUmodule *link = &library->modules;
+    while (*link != module)
+        link = &(*link)->next_of_library;
+    *link = module->next_of_library;
+}
+
+static CUresult module_in(CUcontext context, CUlibrary library, CUmodule *module) {
+    REQUIRE_HANDLE(library, KIND_LIBRARY);
+    for (*module = library->modules; *module; *module = (*module)->next_of_library)
+        if ((*module)->object.context == context)
+            return CUDA_SUCCESS;
+    TRY(module_new(context, library->program, (struct jit_options){0}, module));
+    (*module)->library = library;
+    (*module)->next_of_library = library->modules;
+    library->modules = *module;
+    return CUDA_SUCCESS;
+}
+
+/* A launch takes a library's kernel in place of a function. */
+CUresult resolve_function(CUcontext context, CUfunction *function) {
+    if (is_a(*function, KIND_FUNCTION))
+        return (*function)->module->object.context == context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    CUkernel kernel = (CUkernel)*function;
+    CUmodule module;
+    REQUIRE_HANDLE(kernel, KIND_KERNEL);
+    TRY(module_in(context, kernel->library, &module));
+    *function = module->functions[kernel->index];
+    return CUDA_SUCCESS;
+}
+
+/* The options of the library itself, which follow the compiler's, change nothing here. */
+API CUresult cuLibraryLoadData(CUlibrary *created, const void *image, const int *names, void **values,
+                               unsigned count) {
+    ENTER();
+    REQUIRE(created);
+    struct ptx_program *program;
+    TRY(read_image(image, (struct jit_options){count, names, values}, &program));
+    CUlibrary library = *created = NEW_OBJECT(struct CUlib_st, KIND_LIBRARY, NULL, NULL);
+    library->program = program;
+    library->kernels = host_resize(NULL, program->kernel_count * sizeof(CUkernel));
+    for (size_t index = 0; index < program->kernel_count; index++) {
+        CUkernel kernel = library->kernels[index] = NEW_OBJECT(struct CUkern_st, KIND_KERNEL, NULL, NULL);
+        kernel->library = library;
+        kernel->index = index;
+    }
+    return CUDA_SUCCESS;
+}
+
+API CUresult cuLibraryLoadFromFile(CUlibrary *library, const char *path, const int *names, void **values,
+                                   unsigned count) {
+    char *image;
+    TRY(read_image_file(path, &image));
+    CUresult result = cuLibraryLoadData(library, image, names, values, count);
+    free(image);
+    return result;
+}
+
+API CUresult cuLibraryUnload(CUlibrary library) {
+    ENTER();
+    REQUIRE_HANDLE(library, KIND_LIBRARY);
+    while (library->modules)
+        object_free(library->modules);
+    for (size_t index = 0; index < library->program->kernel_count; index++)
+        object_free(library->kernels[index]);
+    free(library->kernels);
+    ptx_free(library->program);
+    object_free(library);
+    return CUDA_SUCCESS;
+}
+
+API CUresult cuLibraryGetKernel(CUkernel *kernel, CUlibrary library, const char *name) {
+    ENTER();
+    size_t index;
+    REQUIRE_HANDLE(library, KIND_LIBRARY);
+    REQUIRE(kernel);
+    TRY(find_kernel(library->program, name, &index));
+    *kernel = library->kernels[index];
+    return CUDA_SUCCESS;
+}
+
+API CUresult cuLibraryGetModule(CUmodule *module, CUlibrary library) {
+    ENTER_CONTEXT();
+    REQUIRE(module);
+    return module_in(context, library, module);
+}
+
+API CUresult cuLibraryGetGlobal(CUdeviceptr *pointer, size_t *bytes, CUlibrary library, const char *name) {
+    ENTER_CONTEXT();
+    CUmodule module;
+    TRY(module_in(context, library, &module));
+    return find_variable(module, name, pointer, bytes);
+}
+
+API CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
+    ENTER_CONTEXT();
+    REQUIRE_HANDLE(kernel, KIND_KERNEL);
+    REQUIRE(function);
+    *function = (CUfunction)kernel;
+    return resolve_function(context, function);
+}
+
+API CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *bytes) {
+    ENTER();
+    REQUIRE_HANDLE(kernel, KIND_KERNEL);
+    return describe_parameter(&kernel->library->program->kernels[kernel->index], index, offset, bytes);
+}

@@ -1,0 +1,118 @@
+/* What the daemon does to the machine's state. Python calls these, so the layout is declared only in C. */
+#include "../kernel/machine.h"
+#include "cuda_abi.h"
+#include "nvml_abi.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { XID_DOUBLE_BIT_ECC = 48, XID_FALLEN_OFF_THE_BUS = 79 };
+
+API uint64_t daemon_state_bytes(void) {
+    return sizeof(struct machine);
+}
+
+API bool daemon_create(int file, const char *driver_version, int cuda_version, const char *device_folder,
+                       bool device_nodes, bool offers_cgroup_limits) {
+    if (ftruncate(file, SHARE_OFFSET(MAX_SHARES)) != 0 || !machine_map(file))
+        return false;
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    snprintf(machine->driver_version, sizeof machine->driver_version, "%s", driver_version);
+    snprintf(machine->device_folder, sizeof machine->device_folder, "%s", device_folder);
+    machine->cuda_version = cuda_version;
+    machine->device_nodes = device_nodes;
+    machine->offers_cgroup_limits = offers_cgroup_limits;
+    machine->sampled_at_ns = clock_ns(CLOCK_MONOTONIC);
+    return pthread_mutex_init(&machine->lock, &attributes) == 0;
+}
+
+API bool daemon_add_card(const struct card_spec *spec, size_t spec_bytes) {
+    if (spec_bytes != sizeof *spec || machine->card_count == MAX_CARDS)
+        return false;
+    machine->cards[machine->card_count++].spec = *spec;
+    return true;
+}
+
+static int free_process(void) {
+    for (int process = 0; process < MAX_PROCESSES; process++)
+        if (!machine->processes[process].attached)
+            return process;
+    return -1;
+}
+
+/* Gives a process its entry, which lasts as long as `file` stays open. `cgroups` has (device, inode) pairs.
+ */
+API int daemon_attach(int file, uint32_t node_pid, const uint64_t *cgroups, uint32_t cgroup_count) {
+    machine_lock();
+    if (free_process() < 0)
+        machine_sweep();
+    int index = free_process();
+    if (index >= 0 && hold_byte(file, index, true)) {
+        struct process *process = &machine->processes[index];
+        *process = (struct process){.attached = true, .node_pid = node_pid};
+        for (; process->cgroup_count < min_u64(cgroup_count, MAX_CGROUPS); cgroups += 2)
+            process->cgroups[process->cgroup_count++] = cgroup_key(cgroups[0], cgroups[1]);
+        for (int card = 0; card < machine->card_count; card++)
+            memset(&machine->queues[index][card], 0, offsetof(struct queue, items));
+        machine->process_end = (int)max_u64(machine->process_end, index + 1);
+    } else {
+        index = -1;
+    }
+    machine_unlock();
+    return index;
+}
+
+API void daemon_sample(void) {
+    machine_lock();
+    timeline_sample();
+    machine_sweep();
+    machine_unlock();
+}
+
+static void raise_event(int card, uint64_t type, uint64_t data) {
+    machine->faults[machine->fault_count++ % FAULT_HISTORY] = (struct fault_event){card, type, data};
+}
+
+static void kill_contexts(struct card *card, CUresult result) {
+    card->fatal_result = result;
+    __atomic_add_fetch(&card->fatal_faults, 1, __ATOMIC_RELEASE);
+}
+
+API void daemon_inject_xid(int card, uint32_t xid) {
+    machine_lock();
+    raise_event(card, nvmlEventTypeXidCriticalError, xid);
+    machine_unlock();
+}
+
+API void daemon_inject_ecc(int index) {
+    struct card *card = &machine->cards[index];
+    machine_lock();
+    card->volatile_ecc_errors++;
+    card->aggregate_ecc_errors++;
+    card->repair_pending = true;
+    kill_contexts(card, CUDA_ERROR_ECC_UNCORRECTABLE);
+    raise_event(index, nvmlEventTypeDoubleBitEccError, 0);
+    raise_event(index, nvmlEventTypeXidCriticalError, XID_DOUBLE_BIT_ECC);
+    machine_unlock();
+}
+
+API void daemon_inject_lost(int card) {
+    machine_lock();
+    machine->cards[card].lost = true;
+    kill_contexts(&machine->cards[card], CUDA_ERROR_UNKNOWN);
+    raise_event(card, nvmlEventTypeXidCriticalError, XID_FALLEN_OFF_THE_BUS);
+    machine_unlock();
+}
+
+API void daemon_inject_clear(int index) {
+    struct card *card = &machine->cards[index];
+    machine_lock();
+    card->lost = card->repair_pending = false;
+    card->volatile_ecc_errors = 0;
+    machine_unlock();
+}

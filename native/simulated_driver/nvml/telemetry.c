@@ -1,0 +1,62 @@
+/* Utilisation, and the readings that follow it. */
+#include "nvml.h"
+
+enum { IDLE_CELSIUS = 33, BUSY_CELSIUS = 71, IDLE_CLOCK_MHZ = 300, SENSOR_GPU = 0 };
+
+static unsigned by_load(const struct card *card, unsigned idle, unsigned busy) {
+    return idle + (busy - idle) * card->utilization_percent / 100;
+}
+
+API nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
+    FIND_CARD(rates);
+    *rates = (nvmlUtilization_t){.gpu = card->utilization_percent};
+    return NVML_SUCCESS;
+}
+
+API nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, int sensor, unsigned *celsius) {
+    FIND_CARD(celsius && sensor == SENSOR_GPU);
+    *celsius = by_load(card, IDLE_CELSIUS, BUSY_CELSIUS);
+    return NVML_SUCCESS;
+}
+
+API nvmlReturn_t nvmlDeviceGetTemperatureV(nvmlDevice_t device, nvmlTemperature_v1_t *reading) {
+    FIND_CARD(reading);
+    if (reading->version != NVML_VERSION_OF(nvmlTemperature_v1_t, 1))
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    return nvmlDeviceGetTemperature(device, reading->sensorType, (unsigned *)&reading->temperature);
+}
+
+QUERY(nvmlDeviceGetPowerUsage, unsigned,
+      by_load(card, card->spec.idle_watts * 1000, card->spec.limit_watts * 1000))
+QUERY(nvmlDeviceGetPowerManagementLimit, unsigned, card->spec.limit_watts * 1000)
+QUERY(nvmlDeviceGetPowerManagementDefaultLimit, unsigned, card->spec.limit_watts * 1000)
+QUERY(nvmlDeviceGetEnforcedPowerLimit, unsigned, card->spec.limit_watts * 1000)
+QUERY(nvmlDeviceGetPowerManagementMode, int, true)
+QUERY(nvmlDeviceGetPerformanceState, int, 0)
+QUERY(nvmlDeviceGetPowerState, int, 0)
+QUERY(nvmlDeviceGetCurrentClocksEventReasons, unsigned long long,
+      !card->utilization_percent) /* bit 0: idle */
+QUERY(nvmlDeviceGetCurrentClocksThrottleReasons, unsigned long long, !card->utilization_percent)
+
+API nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, unsigned clock, unsigned *mhz) {
+    FIND_CARD(mhz && clock <= NVML_CLOCK_VIDEO);
+    if (clock == NVML_CLOCK_VIDEO)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *mhz = clock == NVML_CLOCK_MEM ? card->spec.memory_clock_mhz : card->spec.sm_clock_mhz;
+    return NVML_SUCCESS;
+}
+
+API nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, unsigned clock, unsigned *mhz) {
+    TRY(nvmlDeviceGetMaxClockInfo(device, clock, mhz));
+    if (clock != NVML_CLOCK_MEM && !machine->cards[device->card].utilization_percent)
+        *mhz = IDLE_CLOCK_MHZ;
+    return NVML_SUCCESS;
+}
+
+/* The call succeeds and each field carries its own answer, as on a card that lacks the field. */
+API nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+    FIND_CARD(fields && count > 0);
+    for (int index = 0; index < count; index++)
+        fields[index].nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
+    return NVML_SUCCESS;
+}

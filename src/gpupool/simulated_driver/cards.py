@@ -1,0 +1,212 @@
+"""The card models, and the cards of one machine. docs/simulated-driver.md says where each figure is from."""
+
+import hashlib
+import re
+import uuid
+from collections.abc import Sequence
+
+import msgspec
+
+from gpupool.errors import GpupoolError
+
+MAX_CARDS = 16
+PASCAL, VOLTA, TURING, AMPERE, HOPPER = 4, 5, 6, 7, 9  # NVML's numbers
+
+
+class CardModel(msgspec.Struct, frozen=True):
+    name: str
+    memory_mib: int
+    reserved_mib: int
+    context_mib: int
+    bar1_mib: int
+    multiprocessors: int
+    threads_per_multiprocessor: int
+    capability_major: int
+    capability_minor: int
+    architecture: int
+    sm_clock_mhz: int
+    memory_clock_mhz: int
+    memory_bus_bits: int
+    l2_cache_kib: int
+    idle_watts: int
+    limit_watts: int
+    pci_device_id: int
+    pci_subsystem_id: int
+    pcie_generation: int
+
+
+MODELS = {
+    "T4": CardModel(
+        name="Tesla T4",
+        memory_mib=15360,
+        reserved_mib=388,
+        context_mib=256,
+        bar1_mib=256,
+        multiprocessors=40,
+        threads_per_multiprocessor=1024,
+        capability_major=7,
+        capability_minor=5,
+        architecture=TURING,
+        sm_clock_mhz=1590,
+        memory_clock_mhz=5001,
+        memory_bus_bits=256,
+        l2_cache_kib=4096,
+        idle_watts=27,
+        limit_watts=70,
+        pci_device_id=0x1EB810DE,
+        pci_subsystem_id=0x12A210DE,
+        pcie_generation=3,
+    ),
+    "V100": CardModel(
+        name="Tesla V100-SXM2-16GB",
+        memory_mib=16384,
+        reserved_mib=224,
+        context_mib=306,
+        bar1_mib=16384,
+        multiprocessors=80,
+        threads_per_multiprocessor=2048,
+        capability_major=7,
+        capability_minor=0,
+        architecture=VOLTA,
+        sm_clock_mhz=1530,
+        memory_clock_mhz=877,
+        memory_bus_bits=4096,
+        l2_cache_kib=6144,
+        idle_watts=23,
+        limit_watts=300,
+        pci_device_id=0x1DB110DE,
+        pci_subsystem_id=0x121210DE,
+        pcie_generation=3,
+    ),
+    "P40": CardModel(
+        name="Tesla P40",
+        memory_mib=23040,
+        reserved_mib=122,
+        context_mib=200,
+        bar1_mib=32768,
+        multiprocessors=30,
+        threads_per_multiprocessor=2048,
+        capability_major=6,
+        capability_minor=1,
+        architecture=PASCAL,
+        sm_clock_mhz=1531,
+        memory_clock_mhz=3615,
+        memory_bus_bits=384,
+        l2_cache_kib=3072,
+        idle_watts=50,
+        limit_watts=250,
+        pci_device_id=0x1B3810DE,
+        pci_subsystem_id=0x11D910DE,
+        pcie_generation=3,
+    ),
+    "A10": CardModel(
+        name="NVIDIA A10",
+        memory_mib=23028,
+        reserved_mib=435,
+        context_mib=256,
+        bar1_mib=32768,
+        multiprocessors=72,
+        threads_per_multiprocessor=1536,
+        capability_major=8,
+        capability_minor=6,
+        architecture=AMPERE,
+        sm_clock_mhz=1695,
+        memory_clock_mhz=6251,
+        memory_bus_bits=384,
+        l2_cache_kib=6144,
+        idle_watts=26,
+        limit_watts=150,
+        pci_device_id=0x223610DE,
+        pci_subsystem_id=0x148210DE,
+        pcie_generation=4,
+    ),
+    "A100": CardModel(
+        name="NVIDIA A100-SXM4-80GB",
+        memory_mib=81920,
+        reserved_mib=869,
+        context_mib=416,
+        bar1_mib=131072,
+        multiprocessors=108,
+        threads_per_multiprocessor=2048,
+        capability_major=8,
+        capability_minor=0,
+        architecture=AMPERE,
+        sm_clock_mhz=1410,
+        memory_clock_mhz=1593,
+        memory_bus_bits=5120,
+        l2_cache_kib=40960,
+        idle_watts=67,
+        limit_watts=500,
+        pci_device_id=0x20B210DE,
+        pci_subsystem_id=0x147F10DE,
+        pcie_generation=4,
+    ),
+    "H100": CardModel(
+        name="NVIDIA H100 80GB HBM3",
+        memory_mib=81559,
+        reserved_mib=469,
+        context_mib=520,
+        bar1_mib=131072,
+        multiprocessors=132,
+        threads_per_multiprocessor=2048,
+        capability_major=9,
+        capability_minor=0,
+        architecture=HOPPER,
+        sm_clock_mhz=1980,
+        memory_clock_mhz=2619,
+        memory_bus_bits=5120,
+        l2_cache_kib=51200,
+        idle_watts=71,
+        limit_watts=700,
+        pci_device_id=0x233010DE,
+        pci_subsystem_id=0x16C110DE,
+        pcie_generation=5,
+    ),
+}
+
+
+class InstalledCard(msgspec.Struct, frozen=True):
+    model: CardModel
+    uuid: str
+    minor: int
+    pci_bus: int
+    numa_node: int = 0
+
+
+def parse_cards(spec: str) -> tuple[CardModel, ...]:
+    """Reads `T4`, `2xT4` or `1xT4,1xA100`; `0` and `none` mean no card."""
+    if spec.strip().lower() in ("0", "none"):
+        return ()
+    cards: list[CardModel] = []
+    for part in spec.split(","):
+        match = re.fullmatch(r"(?:([0-9]{1,6})X)?(\w+)", part.strip().upper())
+        if not match or match[2] not in MODELS:
+            raise GpupoolError(
+                f"{part.strip()!r} names no simulated card. Write a model or COUNTxMODEL, as in 2xT4 or "
+                f"1xT4,1xA100. The models are {', '.join(MODELS)}."
+            )
+        cards += [MODELS[match[2]]] * int(match[1] or 1)
+        _check_count(len(cards))
+    return tuple(cards)
+
+
+def install_cards(models: Sequence[CardModel], machine: str) -> tuple[InstalledCard, ...]:
+    """Minor numbers are the indexes shifted by one, as on some real hosts, to catch code that mixes them."""
+    _check_count(len(models))
+    return tuple(
+        InstalledCard(
+            model, _uuid(machine, index), minor=(index + 1) % len(models), pci_bus=0x17 + 13 * index
+        )
+        for index, model in enumerate(models)
+    )
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_CARDS:
+        raise GpupoolError(
+            f"a simulated machine holds at most {MAX_CARDS} cards, not {count}. Ask for fewer."
+        )
+
+
+def _uuid(machine: str, index: int) -> str:
+    return f"GPU-{uuid.UUID(bytes=hashlib.sha256(f'{machine}/{index}'.encode()).digest()[:16])}"

@@ -1,0 +1,30 @@
+"""Faults that can be injected into a simulated card."""
+
+import re
+from pathlib import Path
+
+from gpupool.errors import GpupoolError
+from gpupool.simulated_driver.connection import ask
+
+
+def parse_fault(fault: str) -> tuple[str, tuple[int, ...]]:
+    """The fault's kind and its arguments."""
+    if fault in ("ecc", "lost", "clear"):
+        return fault, ()
+    if match := re.fullmatch(r"xid:([1-9][0-9]{0,2})", fault):
+        return "xid", (int(match[1]),)
+    raise GpupoolError(f"{fault!r} is not a fault. Use xid:NUMBER (as in xid:79), ecc, lost or clear.")
+
+
+def inject_fault(root: Path, card: int, fault: str) -> None:
+    """`card` is the index that NVML shows on the node."""
+    parse_fault(fault)
+    try:
+        reply = ask(root, f"fault {card} {fault}")
+    except OSError as error:
+        raise GpupoolError(
+            f"the simulated driver under {root} does not answer ({error.strerror or error}). "
+            f"Start it with `python -m gpupool.simulated_driver --root {root}`."
+        ) from error
+    if reply != "ok":
+        raise GpupoolError(reply or "the simulated driver hung up. See its output.")
