@@ -38,7 +38,7 @@ def variables(manifest, cards=CARDS, name="main"):
             {
                 "ALIYUN_COM_GPU_MEM_CONTAINER": "3",
                 "ALIYUN_COM_GPU_MEM_POD": "5",
-                "ALIYUN_COM_GPU_MEM_DEV": "14",
+                "ALIYUN_COM_GPU_MEM_DEV": "3",
                 "ALIYUN_COM_GPU_MEM_IDX": "2",
             },
         ),
@@ -71,6 +71,7 @@ def test_variables(manifest, expected):
 
 def test_what_depends_on_a_lost_card_is_left_out():
     assert set(variables(pod({"aliyun.com/gpu-mem": 3}), cards={})) == {
+        "ALIYUN_COM_GPU_MEM_DEV",
         "ALIYUN_COM_GPU_MEM_CONTAINER",
         "ALIYUN_COM_GPU_MEM_POD",
     }

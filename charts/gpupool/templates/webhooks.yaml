@@ -13,6 +13,21 @@ webhooks:
     matchConditions:
       - name: asks-for-a-gpu
         expression: |- {{- include "gpupool.cel.asksForGpu" (list . "object") | nindent 10 }}
+  # Lets a Pod's file be applied twice. It sees only updates that would otherwise be refused, so it may fail open.
+  - name: reapplied-pods.gpupool.io
+    {{- include "gpupool.webhookClient" (list . "/pods") | nindent 4 }}
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+    matchConditions:
+      - name: was-admitted
+        expression: "'gpupool.io/request' in oldObject.metadata.?annotations.orValue({})"
+      - name: edits-what-admission-replaced
+        expression: |-
+          object.spec.schedulerName != oldObject.spec.schedulerName ||
+          {{ include "gpupool.cel.containers" "object" }}.map(c, [c.?resources, c.?env]) !=
+          {{ include "gpupool.cel.containers" "oldObject" }}.map(c, [c.?resources, c.?env])
   {{- range $name, $kind := $kinds }}
   - name: {{ $name }}.gpupool.io
     {{- include "gpupool.webhookClient" (list $ "/templates/rewrite") | nindent 4 }}

@@ -1,7 +1,7 @@
 """What the webhook decides, and how it changes pods and workloads. Pure."""
 
 from gpupool.admission.decision import AdmissionSettings, Decision
-from gpupool.admission.pods import admit_pod
+from gpupool.admission.pods import admit_pod, readmit_pod
 from gpupool.admission.workloads import REWRITTEN_ANNOTATION, TEMPLATE_PATHS, admit_workload
 from gpupool.dialects import DialectSettings, Problem, Severity
 
@@ -15,4 +15,5 @@ __all__ = [
     "Severity",
     "admit_pod",
     "admit_workload",
+    "readmit_pod",
 ]

@@ -38,6 +38,29 @@ def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
     return Decision(mutated, tuple(problems), request)
 
 
+def readmit_pod(pod: Json, previous: Json) -> Decision:
+    """For a Pod's file applied again: undoes the return of what admission replaced, which the API server
+    would refuse as an edit to an immutable spec. A real edit is left for it to refuse."""
+    pod = put(pod, ("spec", "schedulerName"), dig(previous, "spec", "schedulerName"))
+    for section in ("initContainers", "containers"):
+        pairs = zip(dig(pod, "spec", section) or (), dig(previous, "spec", section) or (), strict=False)
+        for position, (container, admitted) in enumerate(pairs):
+            pod = put(pod, ("spec", section, position), _as_admitted(container, admitted))
+    return Decision(pod, ())
+
+
+def _as_admitted(container: Json, admitted: Json) -> Json:
+    limits = dig(admitted, "resources", "limits") or {}
+    if all(limits.get(resource, "0") == "0" for resource in DEVICE_RESOURCES):
+        return container
+    for section in ("limits", "requests"):
+        count = dig(container, "resources", section, WHOLE_CARD_RESOURCE)
+        same_fraction = str(nvidia.millicards_of(count)) == limits.get(nvidia.MILLICARDS)
+        if SHARE_RESOURCE in limits and (same_fraction or count == limits[SHARE_RESOURCE]):
+            container = remove(container, ("resources", section, WHOLE_CARD_RESOURCE))
+    return _without_visible_devices(container)
+
+
 def _route(pod: Json, view: PodView, request: Request, settings: AdmissionSettings) -> Json:
     pod = put(pod, ("spec", "schedulerName"), settings.scheduler_name)
     runtime_class = settings.runtime_class_name

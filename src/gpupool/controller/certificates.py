@@ -6,8 +6,8 @@ A new authority is published beside the old one before anything that it signed i
 
 import asyncio
 import logging
-import os
 import ssl
+import tempfile
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -118,9 +118,9 @@ class Certificates:
             await self._api.patch(path, patch, STRATEGIC_PATCH)
 
     def _serve(self, pair: KeyPair) -> None:
-        # `ssl` loads only from a path; an anonymous file keeps the key off the disk.
-        with os.fdopen(os.memfd_create("serving-key"), "wb") as file:
+        # `ssl` loads only from a path; /dev/shm keeps the key off the disk.
+        with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
             file.write(pair.key_pem + pair.certificate_pem)
             file.flush()
-            self.tls.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
+            self.tls.load_cert_chain(file.name)
         self._serving = pair

@@ -8,7 +8,7 @@ import jsonpatch
 import msgspec
 from aiohttp import web
 
-from gpupool.admission import AdmissionSettings, Decision, admit_pod, admit_workload
+from gpupool.admission import AdmissionSettings, Decision, admit_pod, admit_workload, readmit_pod
 from gpupool.controller import messages
 
 
@@ -25,7 +25,10 @@ class _Review(msgspec.Struct):
 def webhook_app(settings: AdmissionSettings) -> web.Application:
     async def pod(http_request: web.Request) -> web.Response:
         request = (await messages.read(http_request, _Review)).request
-        decision = admit_pod(request.object, settings)
+        if request.old_object is None:
+            decision = admit_pod(request.object, settings)
+        else:
+            decision = readmit_pod(request.object, request.old_object)
         return _answer(request, decision, _warnings(decision) | _patch(request, decision))
 
     async def rewrite_template(http_request: web.Request) -> web.Response:

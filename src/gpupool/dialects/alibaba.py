@@ -79,13 +79,13 @@ def variables(
         return str(max(1, memory_mib // _UNITS_MIB[settings.aliyun_memory_unit]))
 
     pod_shares = [share for container in grant.containers for share in container.cards]
+    own_size = in_units(sum(share.memory_mib for share in own.cards))
     sizes = {
-        "ALIYUN_COM_GPU_MEM_CONTAINER": in_units(sum(share.memory_mib for share in own.cards)),
+        "ALIYUN_COM_GPU_MEM_CONTAINER": own_size,
+        # Applications take CONTAINER / DEV of what CUDA reports, and CUDA reports the share as the card.
+        "ALIYUN_COM_GPU_MEM_DEV": own_size,
         "ALIYUN_COM_GPU_MEM_POD": in_units(sum(share.memory_mib for share in pod_shares)),
     }
     if any(share.uuid not in cards for share in own.cards):
         return sizes
-    return sizes | {
-        "ALIYUN_COM_GPU_MEM_IDX": ",".join(str(cards[share.uuid].index) for share in own.cards),
-        "ALIYUN_COM_GPU_MEM_DEV": in_units(cards[own.cards[0].uuid].memory_mib),
-    }
+    return sizes | {"ALIYUN_COM_GPU_MEM_IDX": ",".join(str(cards[share.uuid].index) for share in own.cards)}
