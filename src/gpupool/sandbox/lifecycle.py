@@ -18,7 +18,7 @@ from gpupool.sandbox.interruption import undone_on_failure, uninterrupted
 from gpupool.sandbox.isolation.cgroups import Cgroups
 from gpupool.sandbox.isolation.machine import Machine
 from gpupool.sandbox.plan import DEFAULT_GPUS, Plan, make_plan
-from gpupool.sandbox.state import CONTROL, INSIDE_VARIABLE, State
+from gpupool.sandbox.state import CONTROL, INSIDE_VARIABLE, STATE_VARIABLE, State
 
 if TYPE_CHECKING:
     from gpupool.sandbox.cluster.node import Node
@@ -45,6 +45,10 @@ class Sandbox:
     ) -> None:
         """Returns when GPU pods can be scheduled. A sandbox that already runs as asked is kept."""
         plan = make_plan(nodes, gpus, nvidia_smi, values, install)
+        if os.pathsep in str(self.state.folder):
+            raise GpupoolError(
+                f"{self.state.folder} cannot go in KUBECONFIG. Set {STATE_VARIABLE} to a path with no colon."
+            )
         host.require_suitable_host()
         cgroups = Cgroups.of_this_process()
         cgroups.require_usable()
