@@ -16,6 +16,15 @@ placement:
   # Compute left unbooked on a card that has a share with no compute figure.
   computeFloorPercent: 5
 
+limits:
+  # cap: a share never exceeds its compute. lend: it may while the card has idle time.
+  computeMode: cap
+  watchdog:
+    # For a container that holds more memory than its Grant: report or evict.
+    policy: report
+    toleranceMiB: 128
+    graceSeconds: 5
+
 # Match these to the system that the manifests were written for.
 dialects:
   # A share that names no size gets 1/sharesPerCard of a card's memory.

@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from gpupool.controller.settings import ControllerSettings
 from gpupool.controller.term import Term
 from gpupool.kube.client import ApiError
 from gpupool.kube.objects import PODS, Lease, LeaseSpec, Metadata, Pod
-from gpupool.scheduling.placement import PlacementSettings
 from tests.support.builders import Clock, cards, pod_json
 
 
@@ -82,7 +82,7 @@ async def start_leader(api, memory_mib=16000):
     async def still_leading():
         return api.leader is term
 
-    term = api.leader = Term(api, api, "gpupool-system", PlacementSettings(), still_leading, Clock())
+    term = api.leader = Term(api, api, ControllerSettings(), still_leading, Clock())
     await term.fence()
     term.pool.ledger.set_cards("a", cards("a", memory_mib))
     term.pool.agents.changed(Lease(Metadata(name="a"), LeaseSpec("a", 10**9, datetime.now(UTC))))

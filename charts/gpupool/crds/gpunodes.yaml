@@ -54,3 +54,14 @@ spec:
                       numaNode: {type: integer, nullable: true}
                       healthy: {type: boolean}
                       unhealthyReason: {type: string, nullable: true}
+                tenants:
+                  description: How each container on the node is held to its Grant.
+                  type: array
+                  items:
+                    type: object
+                    required: [podUID, container, layer]
+                    properties:
+                      podUID: {type: string}
+                      container: {type: string}
+                      layer: {type: string, enum: [card, driver, shim, watchdog]}
+                      overrun: {type: string, nullable: true, description: Set while it is over its Grant.}

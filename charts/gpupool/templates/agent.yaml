@@ -1,5 +1,7 @@
 {{- $agent := .Values.agent }}
 {{- $settings := pick $agent "driverDelivery" "driverRoot" "kubeletDir" "stateDir" "health" }}
+{{- $_ := set $settings "computeMode" .Values.limits.computeMode }}
+{{- $_ = set $settings "watchdog" (omit .Values.limits.watchdog "policy") }}
 {{- $settings = merge $settings (dict "namespace" .Release.Namespace "dialects" .Values.dialects) | toJson }}
 apiVersion: v1
 kind: ConfigMap

@@ -1,7 +1,9 @@
 {{- define "gpupool.controllerFiles" -}}
 {{- $admission := dict "schedulerName" .Values.scheduler.name "dialects" .Values.dialects -}}
 {{- with .Values.runtimeClassName }}{{ $_ := set $admission "runtimeClassName" . }}{{ end -}}
-settings.json: {{ dict "namespace" .Release.Namespace "admission" $admission "placement" .Values.placement | toJson | quote }}
+{{- $settings := dict "namespace" .Release.Namespace "admission" $admission "placement" .Values.placement -}}
+{{- $_ := set $settings "evictOverGrant" (eq .Values.limits.watchdog.policy "evict") -}}
+settings.json: {{ $settings | toJson | quote }}
 scheduler.yaml: |
   apiVersion: kubescheduler.config.k8s.io/v1
   kind: KubeSchedulerConfiguration

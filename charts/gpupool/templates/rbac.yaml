@@ -31,6 +31,9 @@ metadata: {{- include "gpupool.clusterMetadata" (list . "gpupool-controller") | 
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
+  {{- if eq .Values.limits.watchdog.policy "evict" }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
   - {apiGroups: [gpupool.io], resources: [gpunodes], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

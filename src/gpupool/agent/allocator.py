@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpupool.agent.delivery import DriverDelivery, Edits
+from gpupool.agent.enforcer import Enforcer
 from gpupool.agent.identify import Candidate, candidates
 from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.machine import Machine
@@ -17,7 +18,7 @@ from gpupool.kube.client import ApiError
 from gpupool.model import stored
 from gpupool.model.names import REQUEST_ANNOTATION, WHOLE_CARD_RESOURCE
 from gpupool.model.request import Request
-from gpupool.shim import Limits, prepare_tenant
+from gpupool.shim import prepare_tenant
 
 log = logging.getLogger(__name__)
 # A refusal fails the pod for good, so the kubelet's picture gets time to settle.
@@ -31,12 +32,13 @@ class Allocator:
         kubelet: Kubelet,
         machine: Machine,
         tenants: TenantStore,
+        enforcer: Enforcer,
         shim_dir: Path,
         delivery: DriverDelivery,
         dialects: DialectSettings,
     ) -> None:
         self._kubelet, self._machine, self._tenants = kubelet, machine, tenants
-        self._shim_dir, self._dialects = shim_dir, dialects
+        self._enforcer, self._shim_dir, self._dialects = enforcer, shim_dir, dialects
         self.delivery = delivery
         self._served_lately: set[tuple[str, str]] = set()
         self._refused: set[str] = set()
@@ -88,11 +90,7 @@ class Allocator:
         self._tenants.add(tenant)
         self._served_lately.add(tenant.key)
         if not container.whole:
-            limits = Limits(
-                cards=container.cards,
-                driver_version=self.delivery.driver_version,
-                driver_dirs=self.delivery.library_dirs,
-            )
+            limits = self._enforcer.first_limits(tenant, self.delivery)
             edits.mounts += prepare_tenant(self._tenants.folder(tenant), self._shim_dir, limits)
         return edits
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpupool.agent import metrics
 from gpupool.agent.allocator import Allocator
 from gpupool.agent.delivery import DriverDelivery
+from gpupool.agent.enforcer import Enforcer
 from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.labels import node_labels
 from gpupool.agent.machine import Machine, pci_attribute
@@ -19,6 +20,7 @@ from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.objects import GpuNodeStatus
 from gpupool.model.card import SLOTS_PER_CARD, Card
+from gpupool.model.enforcement import TenantState
 from gpupool.model.names import DEVICE_RESOURCES, SHARE_RESOURCE, WHOLE_CARD_RESOURCE
 from gpupool.service import background, wait_at_most
 from gpupool.shim import install_shim
@@ -47,7 +49,10 @@ class NodeAgent:
         self._events = EventRecorder(api, "gpupool-agent")
         self._occupancy = Occupancy(api, node.metadata.name, kubelet, machine, tenants)
         shim_dir = install_shim(state_dir / "shim")
-        self.allocator = Allocator(kubelet, machine, tenants, shim_dir, delivery, settings.dialects)
+        self._enforcer = Enforcer(settings, machine, tenants, self._occupancy.pods.objects)
+        self.allocator = Allocator(
+            kubelet, machine, tenants, self._enforcer, shim_dir, delivery, settings.dialects
+        )
         self._look_again = asyncio.Event()
         plugin_dir = Path(settings.kubelet_dir) / "device-plugins"
         self._plugins = {
@@ -61,6 +66,7 @@ class NodeAgent:
             for resource in DEVICE_RESOURCES
         }
         self._cards: dict[str, Card] = {}
+        self._tenant_states: tuple[TenantState, ...] = ()
         self._kubelet_error: str | None = "not yet asked"
         self._stopping = False
         self.ready = False
@@ -88,6 +94,7 @@ class NodeAgent:
                 self._look_again.clear()
                 await self._machine.refresh()
                 await self._ask_kubelet()
+                await self._enforce()
                 self._advertise()
                 self._report()
                 await wait_at_most(self._look_again, LOOK_S)
@@ -101,6 +108,17 @@ class NodeAgent:
             self._kubelet_error = None
         except ApiError as error:
             self._kubelet_error = str(error)
+
+    async def _enforce(self) -> None:
+        reported = {(state.pod_uid, state.container) for state in self._tenant_states if state.overrun}
+        self._tenant_states = await self._enforcer.enforce(self.allocator.delivery)
+        for state in self._tenant_states:
+            pod = self._occupancy.pods.objects.get(state.pod_uid)
+            if pod and state.overrun and (state.pod_uid, state.container) not in reported:
+                message = (
+                    f"container {state.container} {state.overrun}. Its neighbours may run out of memory."
+                )
+                self._events.record("Pod", pod.metadata, "OverGrant", message)
 
     def _advertise(self) -> None:
         before = self._cards
@@ -133,6 +151,7 @@ class NodeAgent:
             healthy_card_count=sum(card.healthy for card in cards),
             models=", ".join(dict.fromkeys(card.model for card in cards)),
             cards=cards,
+            tenants=self._tenant_states,
         )
         facts = list(self._machine.facts.values())
         pci_classes = [pci_attribute(card, "class") for card in facts]

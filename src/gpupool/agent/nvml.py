@@ -1,6 +1,7 @@
 """The hardware, behind one small interface. Every call may block, so callers use a thread."""
 
 import ctypes
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Any
 import pynvml
 
 from gpupool.errors import GpupoolError
+from gpupool.model.grant import CardShare
 from gpupool.model.sizes import MIB
 
+log = logging.getLogger(__name__)
 FAULT_EVENTS = pynvml.nvmlEventTypeXidCriticalError | pynvml.nvmlEventTypeDoubleBitEccError
 DOUBLE_BIT_ECC_XID = 48
 ABSENT = (
@@ -43,6 +46,7 @@ class Reading:
 
     fault: str | None
     memory_by_pid: dict[int, int | None]
+    used_mib: int = 0
 
 
 class Driver:
@@ -73,10 +77,27 @@ class Driver:
     def read(self, uuid: str) -> Reading:
         try:
             handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
-            pynvml.nvmlDeviceGetMemoryInfo(handle)
-            return Reading(_standing_fault(handle), _memory_by_pid(handle))
+            used_before, memory_by_pid = _memory(handle).used, _memory_by_pid(handle)
+            # The lower figure, so that a process that has just come or gone does not look like a stranger.
+            used_mib = min(used_before, _memory(handle).used) // MIB
+            return Reading(_standing_fault(handle), memory_by_pid, used_mib)
         except pynvml.NVMLError as error:
             return Reading(f"NVML: {error}", {})
+
+    def limit_cgroup(self, cgroup: Path, shares: Iterable[CardShare]) -> bool:
+        """Whether the driver now limits the cgroup's memory on every card. Needs driver 615 and cgroup v2."""
+        try:
+            for share in shares:
+                # No soft limit: the cgroup's ancestors would keep that reservation after it has gone.
+                limits = pynvml.c_nvmlSetMemoryLimits_v1_t(
+                    nameSpace=bytes(cgroup), softLimit=0, hardLimit=share.memory_mib * MIB
+                )
+                pynvml.nvmlDeviceSetMemoryLimits_v1(pynvml.nvmlDeviceGetHandleByUUID(share.uuid), limits)
+        except pynvml.NVMLError as error:
+            if error.value not in ABSENT:
+                log.warning("the driver does not limit %s: %s", cgroup, error)
+            return False
+        return True
 
     def wait_for_xid(self, uuids: Iterable[str], timeout_ms: int) -> tuple[tuple[str, ...], int] | None:
         """The next Xid and the cards that it may concern. For use by one thread."""
@@ -109,21 +130,25 @@ class Driver:
 
 def _facts(index: int) -> CardFacts:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    memory = _if_supported(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    reserved = memory.reserved if memory else 0
-    total = (memory or pynvml.nvmlDeviceGetMemoryInfo(handle)).total
+    memory = _memory(handle)
     pci = pynvml.nvmlDeviceGetPciInfo(handle)
     return CardFacts(
         uuid=pynvml.nvmlDeviceGetUUID(handle),
         index=index,
         minor=pynvml.nvmlDeviceGetMinorNumber(handle),
         model=pynvml.nvmlDeviceGetName(handle),
-        total_mib=total // MIB,
-        usable_mib=(total - reserved) // MIB,
+        total_mib=memory.total // MIB,
+        usable_mib=(memory.total - getattr(memory, "reserved", 0)) // MIB,
         compute_capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
         pci_address=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
         mig_capable=_if_supported(pynvml.nvmlDeviceGetMigMode, handle) is not None,
     )
+
+
+def _memory(handle: Any) -> Any:
+    """Drivers before 510 do not tell their reserve."""
+    read = pynvml.nvmlDeviceGetMemoryInfo
+    return _if_supported(read, handle, pynvml.nvmlMemory_v2) or read(handle)
 
 
 def _standing_fault(handle: Any) -> str | None:

@@ -23,6 +23,18 @@ def origin_of(pid: int, proc: Path = Path("/proc")) -> Origin | None:
         return None
 
 
+def unified_cgroup(pid: int, mounts: Path, proc: Path = Path("/proc")) -> Path | None:
+    """The cgroup v2 folder of a process, if that belongs to its container alone."""
+    try:
+        lines = (proc / str(pid) / "cgroup").read_text(errors="replace").splitlines()
+    except OSError:
+        return None
+    path = next((line.removeprefix("0::/") for line in lines if line.startswith("0::/")), "")
+    if not parse_cgroups(path).container_id or path.startswith(".."):
+        return None
+    return next((root / path for root in (mounts, mounts / "unified") if (root / path).is_dir()), None)
+
+
 def parse_cgroups(text: str) -> Origin:
     for line in text.splitlines():
         # The first match is the kubelet's; a tenant that may make cgroups can name only deeper ones.

@@ -17,6 +17,17 @@ class Delivery(StrEnum):
     AGENT = "agent"
 
 
+class ComputeMode(StrEnum):
+    CAP = "cap"
+    LEND = "lend"
+
+
+class WatchdogSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    # The shim sees the driver's own growth, such as a lazily loaded module, only after the fact.
+    tolerance_mib: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(default=128, name="toleranceMiB")
+    grace_seconds: Annotated[float, msgspec.Meta(ge=0)] = 5
+
+
 class HealthSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     recovery_seconds: Annotated[float, msgspec.Meta(gt=0)] = 120
     ignored_xids: frozenset[int] = frozenset()
@@ -30,5 +41,7 @@ class AgentSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", f
     kubelet_dir: str = "/var/lib/kubelet"
     driver_root: str | None = None
     driver_delivery: Delivery = Delivery.AUTO
+    compute_mode: ComputeMode = ComputeMode.CAP
+    watchdog: WatchdogSettings = WatchdogSettings()
     health: HealthSettings = HealthSettings()
     dialects: DialectSettings = DialectSettings()

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import click
 
-from gpupool.controller.main import ControllerSettings, serve
+from gpupool.controller.main import serve
+from gpupool.controller.settings import ControllerSettings
 from gpupool.service import read_settings, run_until_stopped
 
 

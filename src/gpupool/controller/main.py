@@ -3,18 +3,15 @@
 import asyncio
 import socket
 
-import msgspec
-
-from gpupool.admission import AdmissionSettings
-from gpupool.controller.certificates import Certificates, WebhookNames
+from gpupool.controller.certificates import Certificates
 from gpupool.controller.extender import extender_app
 from gpupool.controller.leadership import Leadership
+from gpupool.controller.settings import ControllerSettings
 from gpupool.controller.term import Term
 from gpupool.controller.webhook import webhook_app
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import in_cluster
 from gpupool.kube.events import EventRecorder
-from gpupool.scheduling.placement import PlacementSettings
 from gpupool.service import background, listening, probes
 
 WEBHOOK_PORT = 9443
@@ -22,16 +19,6 @@ PROBE_PORT = 9401
 EXTENDER_PORT = 9402
 # The Service keeps sending reviews for a moment after the pod is told to stop.
 DRAIN_S = 2
-
-
-class ControllerSettings(
-    msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True
-):
-    namespace: str = "gpupool-system"
-    scheduler_lease: str = "gpupool-scheduler"
-    webhook: WebhookNames = WebhookNames()
-    admission: AdmissionSettings = AdmissionSettings()
-    placement: PlacementSettings = PlacementSettings()
 
 
 async def serve(settings: ControllerSettings, stopping: asyncio.Event) -> None:
@@ -43,7 +30,7 @@ async def serve(settings: ControllerSettings, stopping: asyncio.Event) -> None:
             settings.namespace,
             settings.scheduler_lease,
             socket.gethostname(),
-            lambda still_leading: Term(api, events, settings.namespace, settings.placement, still_leading),
+            lambda still_leading: Term(api, events, settings, still_leading),
         )
         async with (
             listening(webhook_app(settings.admission), None, WEBHOOK_PORT, certificates.tls),

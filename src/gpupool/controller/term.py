@@ -6,7 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from gpupool.controller.binder import Binder
+from gpupool.controller.overruns import OverrunEvictor
 from gpupool.controller.pool import Pool
+from gpupool.controller.settings import ControllerSettings
 from gpupool.controller.stamps import Stamper
 from gpupool.controller.waiting import WaitingRoom
 from gpupool.errors import GpupoolError
@@ -19,7 +21,6 @@ from gpupool.model import stored
 from gpupool.model.grant import Grant
 from gpupool.model.names import REQUEST_ANNOTATION
 from gpupool.model.request import Request
-from gpupool.scheduling.placement import PlacementSettings
 from gpupool.scheduling.refusal import Refusal
 from gpupool.service import background
 
@@ -32,14 +33,13 @@ class Term:
         self,
         api: ApiClient,
         events: EventRecorder,
-        namespace: str,
-        settings: PlacementSettings,
+        settings: ControllerSettings,
         still_leading: Callable[[], Awaitable[bool]],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._api, self._namespace = api, namespace
+        self._api, self._events, self._settings = api, events, settings
         self._stamper = Stamper(api)
-        self.pool = Pool(settings, clock)
+        self.pool = Pool(settings.placement, clock)
         self.binder = Binder(api, self.pool, self._stamper, still_leading)
         self.waiting = WaitingRoom(self.pool, self._stamper, events)
         self.serving = asyncio.Event()
@@ -47,7 +47,10 @@ class Term:
     async def run(self) -> None:
         await self.fence()
         pods, nodes, agents = self._watches()
-        async with background(pods.run(), nodes.run(), agents.run(), self.binder.run(), self.waiting.run()):
+        loops = [pods.run(), nodes.run(), agents.run(), self.binder.run(), self.waiting.run()]
+        if self._settings.evict_over_grant:
+            loops.append(OverrunEvictor(self._api, self._events, nodes.objects, pods.objects).run())
+        async with background(*loops):
             for synced in (pods.synced, nodes.synced, agents.synced):
                 await synced.wait()
             log.info("leading, with %d GPU pods on %d nodes", len(pods.objects), len(nodes.objects))
@@ -99,7 +102,7 @@ class Term:
             ),
             Watch(
                 self._api,
-                objects.leases_path(self._namespace),
+                objects.leases_path(self._settings.namespace),
                 Lease,
                 query={"labelSelector": objects.AGENT_LEASE_SELECTOR},
                 changed=pool.agents.changed,

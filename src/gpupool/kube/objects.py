@@ -7,6 +7,7 @@ import msgspec
 
 from gpupool.model import names, stored
 from gpupool.model.card import Card
+from gpupool.model.enforcement import TenantState
 from gpupool.model.grant import Grant
 
 PODS = "/api/v1/pods"
@@ -145,6 +146,7 @@ class GpuNodeStatus(Part, frozen=True):
     healthy_card_count: int = 0
     models: str = ""
     cards: tuple[Card, ...] = ()
+    tenants: tuple[TenantState, ...] = ()
 
 
 class GpuNode(Object, frozen=True):

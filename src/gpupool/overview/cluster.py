@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 
 from gpupool.errors import GpupoolError
@@ -10,6 +10,7 @@ from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import GpuNode, Lease, Pod
 from gpupool.kube.watch import list_all
+from gpupool.model.enforcement import TenantState
 from gpupool.model.grant import ContainerGrant, Grant
 from gpupool.model.request import Role
 from gpupool.model.stored import UnreadableError
@@ -39,6 +40,10 @@ async def read_report(api: ApiClient) -> Report:
 def build_report(
     nodes: Sequence[GpuNode], pods: Sequence[Pod], leases: Sequence[Lease] | None, now: datetime
 ) -> Report:
+    alive = None if leases is None else {lease.metadata.name for lease in leases if _is_fresh(lease, now)}
+    serving = [node for node in nodes if node.status.ready and (alive is None or node.metadata.name in alive)]
+    serving_names = {node.metadata.name for node in serving}
+    states = {(state.pod_uid, state.container): state for node in serving for state in node.status.tenants}
     report, ledger = Report(cards=[]), Ledger()
     tenants: defaultdict[tuple[str, str], list[TenantRow]] = defaultdict(list)
     for pod in sorted((pod for pod in pods if pod.asks_for_cards), key=lambda pod: pod.full_name):
@@ -46,12 +51,11 @@ def build_report(
             report.pending.append(_pending(pod))
         elif grant := _grant(pod, report):
             ledger.hold(pod.metadata.uid, grant)
-            for uuid, row in _tenant_rows(pod, grant):
+            for uuid, row in _tenant_rows(pod, grant, states):
                 tenants[grant.node, uuid].append(row)
-    alive = None if leases is None else {lease.metadata.name for lease in leases if _is_fresh(lease, now)}
     for node in sorted(nodes, key=lambda node: node.metadata.name):
         name = node.metadata.name
-        current = node.status.ready and (alive is None or name in alive)
+        current = name in serving_names
         if not current:
             report.notes.append(f"{name} takes no GPU pods: {node.status.message or 'its agent is silent'}")
         for card in sorted(node.status.cards, key=lambda card: card.index):
@@ -95,25 +99,19 @@ def _grant(pod: Pod, report: Report) -> Grant | None:
 
 def _pending(pod: Pod) -> PendingPod:
     reason = next((c.message for c in pod.status.conditions if c.type == "PodScheduled"), "")
+    reason = reason.removesuffix(" no new claims to deallocate")  # kube-scheduler says this of every pod
     return PendingPod(
         namespace=pod.metadata.namespace, pod=pod.metadata.name, reason=reason or "not yet tried"
     )
 
 
-def _tenant_rows(pod: Pod, grant: Grant) -> Iterator[tuple[str, TenantRow]]:
+def _tenant_rows(
+    pod: Pod, grant: Grant, states: Mapping[tuple[str, str], TenantState]
+) -> Iterator[tuple[str, TenantRow]]:
     for container in _current_containers(pod, grant):
+        state = states.get((pod.metadata.uid, container.container))
         for share in container.cards:
-            yield (
-                share.uuid,
-                TenantRow(
-                    namespace=pod.metadata.namespace,
-                    pod=pod.metadata.name,
-                    container=container.container,
-                    memory_mib=share.memory_mib,
-                    compute_percent=share.compute_percent,
-                    whole=container.whole,
-                ),
-            )
+            yield share.uuid, TenantRow.of(pod.metadata.namespace, pod.metadata.name, container, share, state)
 
 
 def _current_containers(pod: Pod, grant: Grant) -> list[ContainerGrant]:

@@ -1,8 +1,12 @@
 """The JSON of `gpupool status`. Fields may be added, and never change."""
 
+from typing import Self
+
 import msgspec
 
 from gpupool.model.card import Card
+from gpupool.model.enforcement import Layer, TenantState
+from gpupool.model.grant import CardShare, ContainerGrant
 from gpupool.scheduling.booking import Booking
 
 
@@ -13,6 +17,24 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True):
     memory_mib: int
     compute_percent: int | None
     whole: bool
+    # None until the agent has served the container, and while the agent is silent.
+    enforcement: Layer | None
+    overrun: str | None
+
+    @classmethod
+    def of(
+        cls, namespace: str, pod: str, grant: ContainerGrant, share: CardShare, state: TenantState | None
+    ) -> Self:
+        return cls(
+            namespace=namespace,
+            pod=pod,
+            container=grant.container,
+            memory_mib=share.memory_mib,
+            compute_percent=share.compute_percent,
+            whole=grant.whole,
+            enforcement=state.layer if state else None,
+            overrun=state.overrun if state else None,
+        )
 
 
 class CardRow(msgspec.Struct, frozen=True, kw_only=True):

@@ -4,6 +4,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpupool.model.enforcement import Layer
 from gpupool.model.sizes import count_of, format_mib
 from gpupool.overview.report import CardRow, Report, TenantRow
 
@@ -29,6 +30,8 @@ def show(report: Report) -> None:
         if card.unaccounted_mib:
             held = format_mib(card.unaccounted_mib)
             console.print(Text(f"{card.node} card {card.index}: {held} is held without a Grant", "yellow"))
+    for line in {f"{_name(t)} {t.overrun}": None for card in report.cards for t in card.tenants if t.overrun}:
+        console.print(Text(line, "red"))
     for note in report.notes:
         console.print(Text(note, "yellow"))
     for pod in report.pending:
@@ -40,7 +43,7 @@ def _table(cards: list[CardRow]) -> Table:
     table.add_column("CARD / TENANT", overflow="fold")
     table.add_column("MEMORY", justify="right", no_wrap=True)
     table.add_column("COMPUTE", justify="right", no_wrap=True)
-    table.add_column("", no_wrap=True)
+    table.add_column("BOOKED / HELD BY", no_wrap=True)
     for card in cards:
         table.add_row(
             Text(f"{card.node} card {card.index}  {card.model}", "bold"),
@@ -61,7 +64,11 @@ def _name(tenant: TenantRow) -> str:
 
 
 def _holding(tenant: TenantRow) -> Text:
-    return Text("whole card" if tenant.whole else "", "dim")
+    if tenant.overrun:
+        return Text("over its Grant", "red")
+    if tenant.whole:
+        return Text("whole card", "dim")
+    return Text(tenant.enforcement or "unknown", "yellow" if tenant.enforcement is Layer.WATCHDOG else "dim")
 
 
 def _state(card: CardRow) -> Text:

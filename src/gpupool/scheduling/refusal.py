@@ -67,9 +67,7 @@ def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: P
     accepted = [spot for spot in spots if accepts(request.cards, spot.card)]
     if not accepted:
         models = ", ".join(sorted({spot.card.model for spot in spots}))
-        return Refusal(
-            "NoMatchingCard", f"the pod's model and UUID annotations allow no card. Allow one of: {models}."
-        )
+        return Refusal("NoMatchingCard", f"no card has an allowed model and UUID. Allow one of: {models}.")
     for container in request.containers:
         alone = msgspec.structs.replace(request, containers=(container,))
         if place(ledger, alone, nodes, settings) is None:
@@ -107,7 +105,7 @@ def _shortfall(
         return "NoCardsOnOneNumaNode", "The cards that fit are on different NUMA nodes.", "Drop numa-bind"
     if container.whole:
         cause = f"The most on one node that nobody uses is {_most_on_one_node(passing())}."
-        return Obstacle.TAKEN, cause, "Wait for a pod to end, or ask for a share with gpupool.io/memory"
+        return Obstacle.TAKEN, cause, "Wait for a tenant to end, or ask for a share with gpupool.io/memory"
     with_memory = passing(Obstacle.COMPUTE, Obstacle.TENANTS)
     if not enough(with_memory):
         return Obstacle.MEMORY, *_memory_shortfall(container, spots)
@@ -116,7 +114,7 @@ def _shortfall(
     return (
         Obstacle.TENANTS,
         f"The cards that fit have {SLOTS_PER_CARD} tenants each.",
-        "Wait for a pod to end",
+        "Wait for a tenant to end",
     )
 
 
@@ -141,7 +139,7 @@ def _compute_shortfall(
 
 
 def _ask_less_or_wait(amount: str | None) -> str:
-    return f"Ask for {amount} or less, or wait for a pod to end" if amount else "Wait for a pod to end"
+    return f"Ask for {amount} or less, or wait for a tenant to end" if amount else "Wait for a tenant to end"
 
 
 def _other_models(ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings) -> str:

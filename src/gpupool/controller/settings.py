@@ -1,0 +1,18 @@
+"""The controller's settings, as the chart writes them."""
+
+import msgspec
+
+from gpupool.admission import AdmissionSettings
+from gpupool.controller.certificates import WebhookNames
+from gpupool.scheduling.placement import PlacementSettings
+
+
+class ControllerSettings(
+    msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True
+):
+    namespace: str = "gpupool-system"
+    scheduler_lease: str = "gpupool-scheduler"
+    webhook: WebhookNames = WebhookNames()
+    admission: AdmissionSettings = AdmissionSettings()
+    placement: PlacementSettings = PlacementSettings()
+    evict_over_grant: bool = False

@@ -1,0 +1,14 @@
+"""The compute cap of a share that named no figure."""
+
+import msgspec
+
+from gpupool.model.grant import CardShare
+from gpupool.scheduling.booking import Booking
+
+
+def with_compute_cap(share: CardShare, booked: Booking) -> CardShare:
+    """Such shares split what is not booked. While nothing is, the card's own time slicing is fair enough."""
+    if share.compute_percent is not None or not booked.compute_percent:
+        return share
+    part = (100 - booked.compute_percent) // max(1, booked.tenants_without_compute)
+    return msgspec.structs.replace(share, compute_percent=max(1, part))
