@@ -13,11 +13,13 @@ from gpupool.errors import GpupoolError
 SUMMARIES = {
     "status": "Show the cluster's cards and their tenants.",
     "check": "Read manifests offline, as the webhook would.",
+    "run": "Run a command on a share of this machine's cards.",
     "demo": "Start a sandbox, run the examples and show the result.",
     "sandbox": "Run a local Kubernetes with simulated cards.",
     "controller": "Run the webhook and the scheduler extender (the chart does this).",
     "agent": "Run the node agent (the chart does this).",
 }
+HIDDEN = {"local-agent": "local_agent"}
 INTERRUPTED = 130
 
 
@@ -26,9 +28,10 @@ class LazyCommands(click.Group):
         return list(SUMMARIES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in SUMMARIES:
+        if cmd_name not in SUMMARIES and cmd_name not in HIDDEN:
             return None
-        command: click.Command = importlib.import_module(f"gpupool.cli.{cmd_name}").command
+        module = HIDDEN.get(cmd_name, cmd_name)
+        command: click.Command = importlib.import_module(f"gpupool.cli.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -1,0 +1,102 @@
+import sys
+from functools import partial
+from pathlib import Path
+
+import click
+
+from gpupool.cli.sites import find_site, simulate_option
+from gpupool.dialects import DialectSettings
+from gpupool.dialects.values import parse_quantity
+from gpupool.local.child import run_to_end
+from gpupool.local.share import Share
+from gpupool.model.request import CardFilter, ContainerRequest, Request
+from gpupool.model.sizes import MIB
+from gpupool.shim.limits import MAX_CARDS, MAX_MEMORY_MIB
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+
+
+def _memory_mib(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    size = parse_quantity(text.replace(" ", "").removesuffix("B"))
+    if size is None or not MIB <= size <= MAX_MEMORY_MIB * MIB:
+        raise click.BadParameter(f"{text!r} is not a size of 1Mi to 16Ti. Give a unit, as in 8Gi or 512Mi.")
+    return -(-size // MIB)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--memory",
+    "memory_mib",
+    metavar="SIZE",
+    callback=_memory_mib,
+    help="On each card, such as 8Gi.  [default: the same percentage as --compute, else a quarter]",
+)
+@click.option(
+    "--compute",
+    type=click.IntRange(1, 100),
+    metavar="PERCENT",
+    help="Of each card, booked and capped.  [default: a part of what is not booked]",
+)
+@click.option("--gpus", type=click.IntRange(1, MAX_CARDS), default=1, help="Cards to take a share of.")
+@click.option(
+    "--model", "models", multiple=True, metavar="NAME", help="Use only such a card. May be repeated."
+)
+@click.option("--lend-compute", is_flag=True, help="Go past --compute while the card has idle time.")
+@click.option("--wait", is_flag=True, help="Wait for room instead of failing.")
+@click.option(
+    "--on-overrun",
+    type=click.Choice(["report", "kill"]),
+    default="report",
+    show_default=True,
+    help="For a program that gets round the shim and holds more than its share.",
+)
+@simulate_option
+@click.argument("argv", nargs=-1, required=True, metavar="-- CMD...")
+def command(
+    memory_mib: int | None,
+    compute: int | None,
+    gpus: int,
+    models: tuple[str, ...],
+    lend_compute: bool,
+    wait: bool,
+    on_overrun: str,
+    simulate: str | None,
+    argv: tuple[str, ...],
+) -> None:
+    """Run a command on a share of this machine's cards, with no Kubernetes and no root.
+
+    \b
+      gpupool run --memory 8Gi --compute 30 -- python train.py
+      gpupool run --simulate T4 --memory 4Gi -- nvidia-smi
+
+    The exit status is the command's. `gpupool status --local` shows everyone's shares.
+    """
+    container = ContainerRequest(
+        container="main",
+        gpus=gpus,
+        memory_mib=memory_mib,
+        compute_percent=compute,
+        implied_memory_percent=compute or DialectSettings().unsized_memory_percent,
+    )
+    share = Share(find_site(simulate), Path(argv[0]).name, _tell, lend_compute=lend_compute)
+    try:
+        environment = share.acquire(
+            Request(containers=(container,), cards=CardFilter(models=models)), wait=wait
+        )
+        sys.exit(_run(argv, environment, partial(share.follow_agent, kill_on_overrun=on_overrun == "kill")))
+    finally:
+        share.release()
+
+
+def _run(argv: tuple[str, ...], environment: dict[str, str], meanwhile: partial[None]) -> int:
+    try:
+        return run_to_end(argv, environment, meanwhile)
+    except (OSError, ValueError) as error:
+        _tell(f"cannot run {argv[0]!r}: {getattr(error, 'strerror', error)}")
+        return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_EXECUTABLE
+
+
+def _tell(message: str) -> None:
+    click.echo(f"gpupool: {message}", err=True)

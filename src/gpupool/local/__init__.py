@@ -1,0 +1,1 @@
+"""`gpupool run`: shares on one machine, with no Kubernetes."""

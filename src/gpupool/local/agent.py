@@ -1,0 +1,122 @@
+"""The machine's agent. The first `gpupool run` starts it, and it ends soon after the last."""
+
+import asyncio
+import errno
+import socket
+import struct
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from pathlib import Path
+
+import msgspec
+
+from gpupool.agent.machine import Machine
+from gpupool.agent.nvml import Driver, DriverError
+from gpupool.agent.settings import HealthSettings
+from gpupool.errors import GpupoolError
+from gpupool.local import protocol
+from gpupool.local.claims import agent_address, pool_name, read_claims
+from gpupool.local.workstation import Session, Workstation
+
+LOOK_S = 0.5
+IDLE_S = 3
+BACKLOG = 1024
+PEER_CREDENTIALS = struct.Struct("iII")
+
+
+def serve(nvml: Path, state_dir: Path, driver: Callable[[], AbstractContextManager[object]]) -> None:
+    """Returns at once if the machine has an agent. `driver` is entered only by the one that wins."""
+    pool = pool_name(nvml)
+    with socket.socket(socket.AF_UNIX) as listener, ExitStack() as stack:
+        try:
+            listener.bind(agent_address(pool))
+        except OSError as error:
+            if error.errno == errno.EADDRINUSE:
+                return
+            raise
+        listener.listen(BACKLOG)
+        try:
+            stack.enter_context(driver())
+            machine = Machine(Driver(nvml), state_dir, HealthSettings())
+            # A copy, so that the name stays ours until the driver has been left.
+            asyncio.run(_Agent(Workstation(machine, pool), pool).serve(listener.dup()))
+        except GpupoolError as error:
+            _refuse_callers(listener, str(error))
+
+
+def _refuse_callers(listener: socket.socket, message: str) -> None:
+    listener.settimeout(1)
+    with suppress(TimeoutError):
+        while True:
+            with listener.accept()[0] as caller, suppress(OSError):
+                caller.settimeout(1)
+                caller.recv(protocol.MAX_LINE_BYTES)
+                caller.sendall(protocol.line(protocol.Refused(message)))
+
+
+class _Agent:
+    def __init__(self, workstation: Workstation, pool: str) -> None:
+        self._workstation, self._pool = workstation, pool
+        self._attached: dict[Session, tuple[asyncio.StreamWriter, protocol.Update | None]] = {}
+
+    async def serve(self, listener: socket.socket) -> None:
+        machine = self._workstation.machine
+        await machine.refresh()
+        if not machine.facts:
+            raise DriverError("the driver lists no card that answers. Check `nvidia-smi`.")
+        server = await asyncio.start_unix_server(
+            self._converse, sock=listener, limit=protocol.MAX_LINE_BYTES, backlog=BACKLOG
+        )
+        xids = asyncio.create_task(machine.watch_xids())
+        busy_at = time.monotonic()
+        while time.monotonic() - busy_at < IDLE_S:
+            await asyncio.sleep(LOOK_S)
+            await self._look()
+            if self._workstation.sessions or read_claims(self._pool):
+                busy_at = time.monotonic()
+        server.close()
+        xids.cancel()
+
+    async def _look(self) -> None:
+        await self._workstation.machine.refresh()
+        self._workstation.take_stock()
+        for session, (writer, last) in self._attached.items():
+            if session.tenant and (update := self._workstation.update_for(session.tenant)) != last:
+                writer.write(protocol.line(update))
+                self._attached[session] = writer, update
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        peer = writer.get_extra_info("socket").getsockopt(
+            socket.SOL_SOCKET, socket.SO_PEERCRED, PEER_CREDENTIALS.size
+        )
+        session = Session(*PEER_CREDENTIALS.unpack(peer)[:2])
+        self._workstation.sessions.add(session)
+        try:
+            while text := await reader.readline():
+                await self._answer(session, msgspec.json.decode(text, type=protocol.Question), writer)
+                await writer.drain()
+        except (ValueError, RecursionError) as error:
+            writer.write(protocol.line(protocol.Refused(f"the agent cannot read this request: {error}")))
+        except ConnectionError:
+            pass
+        finally:
+            self._workstation.sessions.discard(session)
+            self._attached.pop(session, None)
+            writer.close()
+
+    async def _answer(
+        self, session: Session, question: protocol.Question, writer: asyncio.StreamWriter
+    ) -> None:
+        if isinstance(question, protocol.Attach):
+            session.hold(question.share_id, question.cards, question.program)
+            self._attached[session] = writer, None
+        # Nothing awaits between this look and the grant, so no room is given twice.
+        await self._look()
+        if isinstance(question, protocol.Show):
+            writer.write(protocol.line(protocol.Shown(self._workstation.report())))
+        elif isinstance(question, protocol.Ask):
+            answer = self._workstation.grant(question.request)
+            if isinstance(answer, protocol.Granted):
+                session.hold(question.share_id, answer.cards)
+            writer.write(protocol.line(answer))

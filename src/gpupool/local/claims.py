@@ -1,0 +1,43 @@
+"""The ledger of one machine, kept by its kernel.
+
+A share is booked for as long as some process holds a socket whose abstract name describes it. Every user can
+list those names, nobody needs a common folder, and a killed process cannot leave one behind.
+"""
+
+import hashlib
+import re
+import socket
+from collections import defaultdict
+from pathlib import Path
+
+from gpupool.model.grant import CardShare
+
+SOCKETS = Path("/proc/net/unix")
+FORMAT_VERSION = 1
+
+
+def pool_name(nvml: Path) -> str:
+    """Everyone who uses one driver meets under one name."""
+    return f"gpupool/{FORMAT_VERSION}/{hashlib.sha256(bytes(nvml)).hexdigest()[:12]}"
+
+
+def agent_address(pool: str) -> str:
+    return f"\0{pool}/agent"
+
+
+def claim(pool: str, share_id: str, share: CardShare) -> socket.socket:
+    held = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    held.bind(f"\0{pool}/{share_id}/{share.uuid}/{share.memory_mib}/{share.compute_percent or 0}")
+    return held
+
+
+def read_claims(pool: str) -> dict[str, list[CardShare]]:
+    pattern = re.escape(f"@{pool}/") + r"([0-9a-f]+)/([\w-]+)/([0-9]{1,8})/([0-9]{1,3})$"
+    claims = defaultdict(list)
+    for share_id, uuid, mib, percent in set(
+        re.findall(pattern, SOCKETS.read_text(errors="replace"), re.MULTILINE)
+    ):
+        claims[share_id].append(
+            CardShare(uuid=uuid, memory_mib=int(mib), compute_percent=int(percent) or None)
+        )
+    return dict(claims)

@@ -1,0 +1,139 @@
+"""The shares of one machine: the cluster's ledger, placement and watchdog, over claims instead of pods."""
+
+import pwd
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from gpupool.agent.machine import Machine
+from gpupool.agent.settings import WatchdogSettings
+from gpupool.agent.tenants import Tenant
+from gpupool.agent.watchdog import Key, Use, Watchdog, measure, memory_maps
+from gpupool.local import protocol
+from gpupool.local.claims import read_claims
+from gpupool.local.lineage import ancestor_among
+from gpupool.model.enforcement import TenantState
+from gpupool.model.grant import CardShare, ContainerGrant, Grant
+from gpupool.model.request import Request
+from gpupool.overview.report import Report, TenantRow, card_row
+from gpupool.scheduling.compute import with_compute_cap
+from gpupool.scheduling.ledger import Ledger
+from gpupool.scheduling.placement import PlacementSettings, place
+from gpupool.scheduling.refusal import explain
+
+SETTINGS = PlacementSettings()
+
+
+@dataclass(eq=False)
+class Session:
+    """One connected `gpupool run`."""
+
+    pid: int
+    uid: int
+    tenant: Tenant | None = None
+
+    def hold(self, share_id: str, cards: tuple[CardShare, ...], program: str = "") -> None:
+        try:
+            user = pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            user = str(self.uid)
+        grant = ContainerGrant(container="".join(filter(str.isprintable, program)), cards=cards)
+        self.tenant = Tenant(uid=share_id, namespace=user, pod=str(self.pid), grant=grant)
+
+
+class Workstation:
+    def __init__(self, machine: Machine, pool: str) -> None:
+        self.machine, self._pool, self._name = machine, pool, socket.gethostname()
+        self.sessions: set[Session] = set()
+        self._watchdog = Watchdog(WatchdogSettings())
+        self._ledger = Ledger()
+        self._tenants: list[Tenant] = []
+        self._uses: dict[Key, Use] = {}
+        self._states: dict[Key, TenantState] = {}
+
+    def take_stock(self) -> None:
+        by_pid = {session.pid: session.tenant for session in self.sessions if session.tenant}
+        connected = {tenant.uid for tenant in by_pid.values()}
+        # Their `gpupool run` was killed, or has not yet found this agent.
+        detached = [
+            Tenant(
+                uid=share_id,
+                namespace="?",
+                pod=share_id,
+                grant=ContainerGrant(container="?", cards=tuple(cards)),
+            )
+            for share_id, cards in read_claims(self._pool).items()
+            if share_id not in connected
+        ]
+        self._tenants = [*by_pid.values(), *detached]
+
+        def owner_of(pid: int) -> Key | None:
+            runner = ancestor_among(pid, by_pid) if _is_gpu_process(pid) else None
+            return by_pid[runner].key if runner else None
+
+        self._uses = measure(self.machine, owner_of)
+        self._states = self._watchdog.inspect(by_pid.values(), self._uses)
+        self._ledger = Ledger()
+        cards = (
+            self.machine.card(uuid, self._unaccounted_mib(uuid, detached)) for uuid in self.machine.facts
+        )
+        self._ledger.set_cards(self._name, tuple(cards))
+        for tenant in self._tenants:
+            self._ledger.hold(tenant.uid, Grant(node=self._name, containers=(tenant.grant,)))
+
+    def grant(self, request: Request) -> protocol.Granted | protocol.Refused:
+        if grant := place(self._ledger, request, [self._name], SETTINGS):
+            return protocol.Granted(grant.containers[0].cards, self.machine.driver.version)
+        empty = Ledger()
+        cards = self._ledger.cards(self._name)
+        empty.set_cards(
+            self._name, tuple(msgspec.structs.replace(c, unaccounted_mib=0, healthy=True) for c in cards)
+        )
+        refusal = explain(self._ledger, request, [self._name], {}, SETTINGS)
+        return protocol.Refused(str(refusal), place(empty, request, [self._name], SETTINGS) is not None)
+
+    def update_for(self, tenant: Tenant) -> protocol.Update:
+        cards = (
+            with_compute_cap(share, self._ledger.booked(self._name, share.uuid))
+            for share in tenant.grant.cards
+        )
+        overrun = self._states[tenant.key].overrun
+        return protocol.Update(
+            tuple(cards), overrun, tuple(sorted(self._uses[tenant.key].pids)) if overrun else ()
+        )
+
+    def report(self) -> Report:
+        rows = []
+        for card in self._ledger.cards(self._name):
+            tenants = [
+                TenantRow.of(tenant.namespace, tenant.pod, tenant.grant, share, self._states.get(tenant.key))
+                for tenant in self._tenants
+                for share in tenant.grant.cards
+                if share.uuid == card.uuid
+            ]
+            rows.append(card_row(self._name, card, self._ledger.booked(self._name, card.uuid), tenants))
+        return Report(cards=rows)
+
+    def _unaccounted_mib(self, uuid: str, detached: list[Tenant]) -> int:
+        """Inside a container, NVML's PIDs are the host's or are hidden. Memory that cannot be traced is
+        taken to be that of the shares with no traced process, as far as their Grants go."""
+
+        def granted_mib(tenants: list[Tenant]) -> int:
+            return sum(s.memory_mib for tenant in tenants for s in tenant.grant.cards if s.uuid == uuid)
+
+        reading = self.machine.readings[uuid]
+        traced_mib = sum(mib or 0 for pid, mib in reading.memory_by_pid.items() if _is_gpu_process(pid))
+        strangers_mib = traced_mib - sum(use.memory_mib_by_uuid.get(uuid, 0) for use in self._uses.values())
+        unseen = [
+            tenant for tenant in self._tenants if tenant.key not in self._uses and tenant not in detached
+        ]
+        untraced_mib = max(0, reading.used_mib - traced_mib - granted_mib(unseen))
+        return max(0, strangers_mib + untraced_mib - granted_mib(detached))
+
+
+def _is_gpu_process(pid: int) -> bool:
+    """A PID of another namespace may happen to name a process here."""
+    maps = memory_maps(pid)
+    return Path(f"/proc/{pid}").exists() if maps is None else "libcuda" in maps or "nvidia" in maps

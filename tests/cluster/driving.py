@@ -1,0 +1,136 @@
+"""Drives a sandbox as a user would: with kubectl and gpupool."""
+
+import json
+import subprocess
+import sys
+import time
+
+WORKLOAD = "gpupool.local/workload"
+SYSTEM = "gpupool-system"
+CONTROLLER = "app.kubernetes.io/component=controller"
+AGENT = "app.kubernetes.io/component=agent"
+# Prints the cards that the container sees, and stays until it is told to stop.
+REPORT_AND_STAY = ["sh", "-c", "trap exit TERM; cuda-client info; sleep 3600 & wait"]
+
+
+def eventually(condition, timeout_s=120):
+    """Returns the first true value of `condition`. The limit is generous: it is no test of speed."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still {value!r} after {timeout_s} s"
+        time.sleep(0.3)
+    return value
+
+
+def container(limits, name="main", command=REPORT_AND_STAY, **fields):
+    return {"name": name, "image": WORKLOAD, "command": command, "resources": {"limits": limits}, **fields}
+
+
+def pod(name, limits=None, *, annotations=None, card=None, **spec):
+    annotations = (annotations or {}) | ({"nvidia.com/use-gpuuuid": card} if card else {})
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"terminationGracePeriodSeconds": 1, "containers": [container(limits or {})], **spec},
+    }
+
+
+def memory(mib):
+    return {"gpupool.io/memory": f"{mib}Mi"}
+
+
+def workload(kind, name, limits):
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod(name, limits)["spec"]}
+    if kind == "Job":
+        template["spec"]["restartPolicy"] = "Never"
+        return {
+            "apiVersion": "batch/v1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": {"template": template},
+        }
+    spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def grant_of(pod):
+    text = pod["metadata"].get("annotations", {}).get("gpupool.io/grant")
+    return text and json.loads(text)
+
+
+def granted_cards(pod, container_name="main"):
+    own = next(each for each in grant_of(pod)["containers"] if each["container"] == container_name)
+    return {card["uuid"]: card["memory_mib"] for card in own["cards"]}
+
+
+def cards_in(output):
+    return {card["uuid"]: card["total_mib"] for card in json.loads(output)["cards"]}
+
+
+class Cluster:
+    def __init__(self, sandbox, namespace="default"):
+        self.sandbox, self.namespace = sandbox, namespace
+
+    def run(self, *argv, stdin="", node=None, check=True):
+        command = self.sandbox.command(argv, node)
+        result = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=200)
+        assert not check or result.returncode == 0, f"{argv}: {result.stdout}{result.stderr}"
+        return result
+
+    def kubectl(self, *arguments, namespace=None, **options):
+        return self.run("kubectl", "-n", namespace or self.namespace, *arguments, **options)
+
+    def apply(self, *objects, check=True):
+        listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        return self.kubectl("apply", "-f", "-", stdin=listed, check=check)
+
+    def get(self, *arguments, namespace=None):
+        return json.loads(self.kubectl("get", *arguments, "-o", "json", namespace=namespace).stdout)
+
+    def pods(self, *arguments, namespace=None):
+        return {p["metadata"]["name"]: p for p in self.get("pods", *arguments, namespace=namespace)["items"]}
+
+    def running(self, *names):
+        def all_running():
+            pods = self.pods()
+            assert not [pod["status"] for pod in pods.values() if pod["status"]["phase"] == "Failed"]
+            return all(pods[name]["status"]["phase"] == "Running" for name in names) and pods
+
+        return eventually(all_running)
+
+    def exec(self, name, *argv, container_name="main", check=True):
+        return self.kubectl("exec", name, "-c", container_name, "--", *argv, check=check)
+
+    def logs(self, name, container_name="main"):
+        return eventually(lambda: self.kubectl("logs", name, "-c", container_name, check=False).stdout)
+
+    def event(self, name, reason, namespace=None):
+        selector = f"--field-selector=involvedObject.name={name},reason={reason}"
+        return eventually(lambda: self.get("events", selector, namespace=namespace)["items"])[-1]["message"]
+
+    def status(self):
+        return json.loads(self.run(sys.executable, "-m", "gpupool", "status", "-o", "json").stdout)
+
+    def cards(self, node=None):
+        return [card for card in self.status()["cards"] if node in (None, card["node"])]
+
+    def killer(self, selector, command, *pod_filters):
+        """A function that kills the main process of one of gpupool's pods, by its PID on its node."""
+        (target,) = self.pods("-l", selector, *pod_filters, namespace=SYSTEM).values()
+        node = target["spec"]["nodeName"]
+        lines = self.run("ps", "-o", "pid,args", node=node).stdout.splitlines()
+        (pid,) = [line.split()[0] for line in lines if command in line]
+        return lambda: self.run("kill", "-KILL", pid, node=node)
+
+    def scale_controller(self, replicas):
+        self.kubectl("scale", "deployment/gpupool-controller", f"--replicas={replicas}", namespace=SYSTEM)
+        eventually(lambda: len(self.pods("-l", CONTROLLER, namespace=SYSTEM)) == replicas)
+        if replicas:
+            self.wait_for_webhook()
+
+    def wait_for_webhook(self):
+        probe = json.dumps(pod("probe", memory(1024)))
+        eventually(
+            lambda: not self.kubectl("create", "--dry-run=server", "-f-", stdin=probe, check=False).returncode
+        )

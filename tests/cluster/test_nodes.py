@@ -1,0 +1,103 @@
+"""Bad cards, and restarts of the agent and the kubelet."""
+
+import json
+
+import pytest
+
+from tests.cluster.driving import AGENT, SYSTEM, cards_in, eventually, memory, pod
+
+pytestmark = pytest.mark.cluster
+ON_NODE2 = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
+
+
+def health(cluster):
+    return [card["healthy"] for card in cluster.cards("node2")]
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("ecc", "ECC"), ("lost", "lost")])
+def test_a_bad_card_takes_no_pods_until_it_is_mended(cluster, fault, reason):
+    card = cluster.cards("node2")[1]["uuid"]
+    cluster.sandbox.inject_fault("node2", 1, fault)
+    try:
+        eventually(lambda: health(cluster) == [True, False])
+        cluster.apply(pod("waiter", memory(1024), card=card))
+        assert "node2 card 1" in cluster.event("waiter", "CardsUnhealthy")
+        eventually(lambda: reason in cluster.cards("node2")[1]["unhealthy_reason"])
+        eventually(lambda: cluster.get("node", "node2")["status"]["allocatable"]["nvidia.com/gpu"] == "1")
+    finally:
+        cluster.sandbox.inject_fault("node2", 1, "clear")
+    # Nothing that kube-scheduler can see frees a share's room, so this is gpupool's own retry.
+    cluster.running("waiter")
+
+
+def test_only_an_xid_that_blames_the_card_takes_it_out_and_it_returns_by_itself(cluster):
+    first, second = (card["uuid"] for card in cluster.cards("node1")[:2])
+    cluster.sandbox.inject_fault("node1", 0, "xid:31")
+    cluster.sandbox.inject_fault("node1", 1, "xid:119")
+    assert f"{second}): Xid 119" in cluster.event("node1", "CardUnhealthy", namespace="default")
+    assert second in cluster.event("node1", "CardRecovered", namespace="default")
+    assert first not in json.dumps(cluster.get("events", namespace="default"))
+
+
+def test_tenants_outlive_the_agent_and_new_pods_wait_for_it(cluster):
+    cluster.apply(pod("tenant", memory(2048), **ON_NODE2))
+    cluster.running("tenant")
+    away = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["node2"]}
+    terms = {
+        "requiredDuringSchedulingIgnoredDuringExecution": {
+            "nodeSelectorTerms": [{"matchExpressions": [away]}]
+        }
+    }
+
+    def set_affinity(affinity):
+        patch = json.dumps({"spec": {"template": {"spec": {"affinity": affinity}}}})
+        cluster.kubectl("patch", "daemonset/gpupool-agent", "--type=merge", "-p", patch, namespace=SYSTEM)
+
+    set_affinity({"nodeAffinity": terms})
+    try:
+        eventually(
+            lambda: not cluster.pods("-l", AGENT, "--field-selector=spec.nodeName=node2", namespace=SYSTEM)
+        )
+        assert health(cluster) == [None, None]
+        cluster.apply(pod("newcomer", memory(1024), **ON_NODE2))
+        assert "node2" in cluster.event("newcomer", "NodesNotServing")
+        assert cluster.exec("tenant", "cuda-client", "alloc", "2049", check=False).returncode == 1
+        assert cluster.exec("tenant", "cuda-client", "alloc", "1024").returncode == 0
+    finally:
+        set_affinity(None)
+        cluster.kubectl("rollout", "status", "daemonset/gpupool-agent", namespace=SYSTEM)
+    assert (
+        cluster.running("tenant", "newcomer")["tenant"]["status"]["containerStatuses"][0]["restartCount"] == 0
+    )
+
+
+def test_the_agent_comes_back_after_a_kubelet_restart(cluster):
+    cluster.sandbox.restart_kubelet("node2")
+    eventually(lambda: health(cluster) == [True, True])
+    cluster.apply(pod("share", memory(1024), **ON_NODE2), pod("whole", {"nvidia.com/gpu": 1}, **ON_NODE2))
+    cluster.running("share", "whole")
+
+
+def test_the_agent_mounts_the_driver_on_a_node_with_no_cdi_spec(cluster):
+    def delivery():
+        return cluster.get("gpunode", "node2")["status"]["driverDelivery"]
+
+    assert delivery() == "cdi"
+    cluster.run("mv", "/etc/cdi/nvidia.yaml", "/etc/cdi/off", node="node2")
+    try:
+        eventually(lambda: delivery() == "agent")
+        cluster.apply(pod("share", memory(1024), **ON_NODE2), pod("whole", {"nvidia.com/gpu": 1}, **ON_NODE2))
+        assert list(cards_in(cluster.logs("share")).values()) == [1024]
+        assert len(cards_in(cluster.logs("whole"))) == 1
+        assert "1024MiB" in cluster.exec("share", "nvidia-smi").stdout
+    finally:
+        cluster.run("mv", "/etc/cdi/off", "/etc/cdi/nvidia.yaml", node="node2")
+        eventually(lambda: delivery() == "cdi")
+
+
+def test_the_agent_serves_metrics(cluster):
+    (agent,) = cluster.pods("-l", AGENT, "--field-selector=spec.nodeName=node1", namespace=SYSTEM)
+    scrape = cluster.kubectl(
+        "get", "--raw", f"/api/v1/namespaces/{SYSTEM}/pods/{agent}:9400/proxy/metrics"
+    ).stdout
+    assert scrape.count("\ngpupool_card_healthy{") == 4

@@ -1,0 +1,3 @@
+agent:
+  health:
+    recoverySeconds: 5
