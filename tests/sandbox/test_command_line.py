@@ -40,6 +40,7 @@ def test_cards_go_to_the_nodes_in_turn(nodes, gpus, expected):
         (["up", "--nodes", "0"], "--nodes"),
         (["up", "--nodes", "1", "--gpus", "T4", "--gpus", "A10"], "once for each node"),
         (["up", "--values", "absent.yaml"], "absent.yaml"),
+        (["up", "--gpus", "none", "--driver-memory-limits", "node1"], "a node with cards"),
         (["exec"], "CMD"),
         (["fault", "node1", "0", "fire"], "xid:NUMBER"),
     ],

@@ -57,19 +57,26 @@ def command() -> None:
 @click.option(
     "--values", type=EXISTING_FILE, multiple=True, help="Helm values for the chart. May be repeated."
 )
+@click.option(
+    "--driver-memory-limits",
+    metavar="NODE",
+    multiple=True,
+    help="Give this node a driver that can limit a cgroup's memory itself. May be repeated.",
+)
 @click.option("--no-install", is_flag=True, help="Start Kubernetes without gpupool.")
 def up(
     nodes: int | None,
     gpus: tuple[str, ...],
     nvidia_smi: Path | None,
     values: tuple[Path, ...],
+    driver_memory_limits: tuple[str, ...],
     no_install: bool,
 ) -> None:
     """Start the cluster, and wait until GPU pods can be scheduled."""
     with _as_wrong_use():
-        make_plan(nodes, gpus, nvidia_smi, values, not no_install)
+        make_plan(nodes, gpus, nvidia_smi, values, not no_install, driver_memory_limits)
     progress = timed_progress()
-    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress)
+    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress, driver_memory_limits)
     progress("Ready. Try `gpupool sandbox exec -- kubectl get nodes`; stop it with `gpupool sandbox down`.")
 
 

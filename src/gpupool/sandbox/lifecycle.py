@@ -42,9 +42,10 @@ class Sandbox:
         values: Sequence[Path] = (),
         install: bool = True,
         progress: Callable[[str], None] = _silent,
+        driver_memory_limits: Sequence[str] = (),
     ) -> None:
         """Returns when GPU pods can be scheduled. A sandbox that already runs as asked is kept."""
-        plan = make_plan(nodes, gpus, nvidia_smi, values, install)
+        plan = make_plan(nodes, gpus, nvidia_smi, values, install, driver_memory_limits)
         if os.pathsep in str(self.state.folder):
             raise GpupoolError(
                 f"{self.state.folder} cannot go in KUBECONFIG. Set {STATE_VARIABLE} to a path with no colon."

@@ -17,6 +17,7 @@ class Plan(msgspec.Struct, frozen=True):
     nvidia_smi: str | None
     values: tuple[str, ...]
     install: bool
+    driver_memory_limits: tuple[str, ...] = ()  # the nodes whose driver can limit a cgroup's memory
 
     def describe_nodes(self) -> str:
         return ", ".join(f"{name} ({gpus or 'no cards'})" for name, gpus in self.gpus.items())
@@ -28,6 +29,7 @@ def make_plan(
     nvidia_smi: Path | None,
     values: Sequence[Path],
     install: bool,
+    driver_memory_limits: Sequence[str] = (),
 ) -> Plan:
     """One `gpus` holds for every node. Several go to the nodes in turn, and the last holds for the rest."""
     specs = [_checked(spec) for spec in ([gpus] if isinstance(gpus, str) else gpus or [DEFAULT_GPUS])]
@@ -40,11 +42,16 @@ def make_plan(
             f"--gpus is given {len(specs)} times, but --nodes is {nodes}. Give it once for each node."
         )
     specs += specs[-1:] * (nodes - len(specs))
+    by_node = {f"node{number}": spec for number, spec in enumerate(specs, 1)}
+    for name in driver_memory_limits:
+        if by_node.get(name) is None:
+            raise GpupoolError(f"--driver-memory-limits needs the name of a node with cards, not {name!r}.")
     return Plan(
-        gpus={f"node{number}": spec for number, spec in enumerate(specs, 1)},
+        gpus=by_node,
         nvidia_smi=_existing_file(nvidia_smi) if nvidia_smi else None,
         values=tuple(map(_existing_file, values)),
         install=install,
+        driver_memory_limits=tuple(sorted(set(driver_memory_limits))),
     )
 
 

@@ -14,10 +14,10 @@ from gpupool.sandbox.cluster.pki import Authority
 from gpupool.sandbox.cluster.waiting import NotYetError
 from gpupool.sandbox.images.catalogue import WORKLOAD_IMAGE
 from gpupool.sandbox.isolation.machine import Machine
+from gpupool.sandbox.plan import Plan
 from gpupool.sandbox.supply.binaries import Binaries
 from gpupool.simulated_driver import install_driver, parse_cards
-
-DRIVER_SOCKET_FOLDER = "run/nvidia-persistenced"
+from gpupool.simulated_driver.connection import SOCKET, is_running
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,7 @@ class Node:
     def name(self) -> str:
         return self.machine.name
 
-    def boot(
-        self, binaries: Binaries, authority: Authority, cgroups: Mapping[str, Path], nvidia_smi: Path | None
-    ) -> None:
+    def boot(self, binaries: Binaries, authority: Authority, cgroups: Mapping[str, Path], plan: Plan) -> None:
         config = self.machine.files / CONFIG.lstrip("/")
         subject = f"CN=system:node:{self.name},O=system:nodes"
         authority.issue(config, "kubelet", subject, [network.node_address(self.number), self.name])
@@ -40,7 +38,7 @@ class Node:
         for path, content in node_config.node_files(self.number).items():
             self.machine.write_file(path, content)
         self.machine.write_file("/etc/machine-id", uuid.uuid4().hex + "\n")
-        mounts = self._install_driver(self.gpus, nvidia_smi) if self.gpus else {}
+        mounts = self._install_driver(self.gpus, plan) if self.gpus else {}
         boot_machine(self.machine, binaries, authority, cgroups, mounts)
         self.machine.run("ldconfig; mkdir /run/cdi", "index the libraries")
         if self.gpus:
@@ -54,12 +52,18 @@ class Node:
             ]
             self.machine.start({"simulated-driver": daemon}, "guest")
 
-    def _install_driver(self, gpus: str, nvidia_smi: Path | None) -> dict[str, Path]:
+    def _install_driver(self, gpus: str, plan: Plan) -> dict[str, Path]:
         """Returns the mount through which the node reaches the driver's daemon."""
         files = self.machine.files
-        install_driver(files, parse_cards(gpus), machine=self.name, device_nodes=True, nvidia_smi=nvidia_smi)
-        (files / DRIVER_SOCKET_FOLDER).mkdir(parents=True, exist_ok=True)
-        return {DRIVER_SOCKET_FOLDER: files / DRIVER_SOCKET_FOLDER}
+        install_driver(
+            files,
+            parse_cards(gpus),
+            machine=self.name,
+            device_nodes=True,
+            nvidia_smi=Path(plan.nvidia_smi) if plan.nvidia_smi else None,
+            cgroup_memory_limits=self.name in plan.driver_memory_limits,
+        )
+        return {str(SOCKET.parent): files / SOCKET.parent}
 
     def start_runtime(self, images: Sequence[str]) -> None:
         """Also pulls the images and tries one, while the API server is still starting."""
@@ -86,7 +90,7 @@ class Node:
     def check_ready(self, api: Api) -> None:
         if "first-container" not in self.machine.ended_services():
             raise NotYetError("its images are still being pulled")
-        if self.gpus and not (self.machine.files / DRIVER_SOCKET_FOLDER / "socket").exists():
+        if self.gpus and not is_running(self.machine.files):
             raise NotYetError("its simulated driver has not started")
         node = api.get(f"/api/v1/nodes/{self.name}")
         for condition in node["status"].get("conditions", ()):

@@ -48,7 +48,7 @@ def start_cluster(state: State, plan: Plan, cgroups: Mapping[str, Path], progres
 
     progress(f"Starting {plan.describe_nodes()}")
     for node in nodes:
-        node.boot(binaries, authority, cgroups, Path(plan.nvidia_smi) if plan.nvidia_smi else None)
+        node.boot(binaries, authority, cgroups, plan)
         network.connect_node(control, node.machine, node.number, [each.number for each in nodes])
         node.start_runtime(images)
     _join_nodes(control, nodes)

@@ -43,13 +43,6 @@ class Binaries:
 
 
 def fetch_binaries(progress: Callable[[str], None]) -> Binaries:
-    def from_conda(name: str, specs: tuple[str, ...], runs_from: Path) -> Path:
-        def build(folder: Path) -> None:
-            progress(f"Downloading {name} (first run only)")
-            conda.install_environment(specs, folder, runs_from)
-
-        return cached_folder(runs_from.name, (specs, runs_from, architecture()), build)
-
     def from_debian(folder: Path) -> None:
         progress("Downloading containerd, etcd and the nodes' system (first run only)")
         _build_roots(folder / "base", folder / "machine")
@@ -60,11 +53,28 @@ def fetch_binaries(progress: Callable[[str], None]) -> Binaries:
     return Binaries(
         base=roots / "base",
         machine=roots / "machine",
-        kubernetes=from_conda(
-            f"Kubernetes {KUBERNETES_VERSION} and Helm", KUBERNETES_SPECS, KUBERNETES_PREFIX
-        ),
-        python=from_conda("Python for the images", (_python_spec(),), PYTHON_PREFIX),
+        kubernetes=_kubernetes(progress),
+        python=_from_conda("Python for the images", (_python_spec(),), PYTHON_PREFIX, progress),
     )
+
+
+def helm_binary() -> Path:
+    """The pinned Helm, fetched if need be. This needs neither root nor a cluster."""
+    return _kubernetes(lambda _: None) / "bin/helm"
+
+
+def _kubernetes(progress: Callable[[str], None]) -> Path:
+    return _from_conda(
+        f"Kubernetes {KUBERNETES_VERSION} and Helm", KUBERNETES_SPECS, KUBERNETES_PREFIX, progress
+    )
+
+
+def _from_conda(title: str, specs: tuple[str, ...], runs_from: Path, progress: Callable[[str], None]) -> Path:
+    def build(folder: Path) -> None:
+        progress(f"Downloading {title} (first run only)")
+        conda.install_environment(specs, folder, runs_from)
+
+    return cached_folder(runs_from.name, (specs, runs_from, architecture()), build)
 
 
 def _python_spec() -> str:
