@@ -66,6 +66,7 @@ struct card {
     uint16_t runnable[MAX_PROCESSES];
     uint64_t busy_ns, sampled_busy_ns;
     uint32_t utilization_percent;
+    uint8_t samples_percent[SAMPLE_HISTORY];
 };
 
 struct process {

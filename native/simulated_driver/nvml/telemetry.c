@@ -2,6 +2,7 @@
 #include "nvml.h"
 
 enum { IDLE_CELSIUS = 33, BUSY_CELSIUS = 71, IDLE_CLOCK_MHZ = 300, SENSOR_GPU = 0 };
+enum { GPU_UTILIZATION_SAMPLES = 1, VALUE_TYPE_UNSIGNED_INT = 1 };
 
 static unsigned by_load(const struct card *card, unsigned idle, unsigned busy) {
     return idle + (busy - idle) * card->utilization_percent / 100;
@@ -11,6 +12,32 @@ API nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilizat
     FIND_CARD(rates);
     *rates = (nvmlUtilization_t){.gpu = card->utilization_percent};
     return NVML_SUCCESS;
+}
+
+/* nvmlSample_t, with the member of its union that utilisation uses. */
+struct sample {
+    unsigned long long time_us;
+    unsigned percent;
+};
+
+/* Oldest first. With no buffer, the count is the most that there can be. */
+API nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, int type, unsigned long long since_us,
+                                      int *value_type, unsigned *count, struct sample *samples) {
+    FIND_CARD(value_type && count);
+    if (type != GPU_UTILIZATION_SAMPLES)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *value_type = VALUE_TYPE_UNSIGNED_INT;
+    unsigned room = samples ? *count : 0;
+    *count = samples ? 0 : SAMPLE_HISTORY;
+    machine_lock();
+    for (unsigned age = 0; age < SAMPLE_HISTORY && *count < room; age++) {
+        unsigned sample = (machine->sample_count + age) % SAMPLE_HISTORY;
+        if (machine->sample_times_us[sample] > since_us)
+            samples[(*count)++] =
+                (struct sample){machine->sample_times_us[sample], card->samples_percent[sample]};
+    }
+    machine_unlock();
+    return *count ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
 }
 
 API nvmlReturn_t nvmlDeviceGetTemperature(nvmlDevice_t device, int sensor, unsigned *celsius) {
