@@ -11,7 +11,7 @@ struct record {
     uint64_t bytes;
     void *owner; /* a context, or whatever else the table's user ties the record to */
     int card;
-    bool imported;
+    bool imported, managed;
     bool occupied;
 };
 

@@ -24,7 +24,7 @@ enum suspicion { NOT_SUSPECT, CHECKED_ONCE, SUSPECT };
 
 static struct account {
     _Atomic uint64_t calls;
-    _Atomic int64_t imported_bytes, checked_at_ns;
+    _Atomic int64_t expected_difference_bytes, checked_at_ns;
     _Atomic int suspicion;
     pthread_mutex_t checking;
     int64_t implicit_bytes; /* under `checking` */
@@ -39,15 +39,15 @@ void account_suspect_growth(void) {
         atomic_store_explicit(&accounts[card].suspicion, SUSPECT, memory_order_relaxed);
 }
 
-void account_add_imported(int card, int64_t bytes) {
-    accounts[card].imported_bytes += bytes;
+void account_expect_in_nvml(int card, int64_t bytes) {
+    accounts[card].expected_difference_bytes += bytes;
 }
 
 bool account_uncharged_bytes(int card, int64_t *bytes) {
     uint64_t used_bytes;
     if (!self_used_bytes(card, &used_bytes))
         return false;
-    *bytes = (int64_t)used_bytes - (int64_t)ledger_own_bytes(card) - accounts[card].imported_bytes;
+    *bytes = (int64_t)used_bytes - (int64_t)ledger_own_bytes(card) - accounts[card].expected_difference_bytes;
     return true;
 }
 

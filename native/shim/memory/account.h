@@ -16,8 +16,10 @@ void account_end(int card, uint64_t reserved_bytes, int64_t changed_bytes);
 /* Whether the tenant is within its limit, once everything that can be given back has been. */
 bool account_within_limit(int card);
 
-/* Memory that another process pays for. NVML may count it here too. */
-void account_add_imported(int card, int64_t bytes);
+/* Tells of memory on which NVML's figure and the charge differ by design. Positive for imports, which
+ * another process pays for and NVML may count here too; negative for managed memory, which NVML leaves out.
+ */
+void account_expect_in_nvml(int card, int64_t bytes);
 
 /* The driver may have taken or freed memory on its own. Cheap. */
 void account_suspect_growth(void);

@@ -103,8 +103,10 @@ static bool upload_within_limit(CUgraphExec graph, CUstream stream, const struct
 
 bool graph_memory_fits(CUgraphExec graph, CUstream stream) {
     struct needs needs;
-    return !any_graph_allocates || !find_needs(graph, &needs) || stream_is_capturing(stream) ||
-           upload_within_limit(graph, stream, &needs);
+    if (!any_graph_allocates || !find_needs(graph, &needs) || stream_is_capturing(stream))
+        return true;
+    /* A failed try has trimmed what other graphs left behind, so a second may succeed. */
+    return upload_within_limit(graph, stream, &needs) || upload_within_limit(graph, stream, &needs);
 }
 
 HOOK(cuGraphUpload, CUgraphExec graph, CUstream stream) {

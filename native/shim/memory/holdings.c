@@ -27,9 +27,11 @@ uint64_t footprint_bytes(uint64_t bytes) {
 
 static void give_back(struct record record) {
     if (record.imported)
-        account_add_imported(record.card, -(int64_t)record.bytes);
+        account_expect_in_nvml(record.card, -(int64_t)record.bytes);
     else
         ledger_adjust(record.card, -(int64_t)record.bytes);
+    if (record.managed)
+        account_expect_in_nvml(record.card, (int64_t)record.bytes);
 }
 
 /* If the host has no memory for the record, the charge stands until the process ends. */
@@ -62,6 +64,8 @@ bool holding_reserve(struct change *change, enum holding_kind kind, uint64_t byt
 CUresult holding_created(struct change *change, CUresult result, uint64_t handle, uint64_t bytes) {
     if (!change->begun)
         return result;
+    if (result == CUDA_SUCCESS && change->record.managed)
+        account_expect_in_nvml(change->record.card, -(int64_t)bytes);
     account_end(change->record.card, change->record.bytes, result == CUDA_SUCCESS ? (int64_t)bytes : 0);
     change->record.handle = handle;
     change->record.bytes = bytes;
@@ -98,7 +102,7 @@ void holding_imported(uint64_t pointer, uint64_t bytes) {
     struct place place = current_place();
     if (place.card == NO_CARD)
         return;
-    account_add_imported(place.card, (int64_t)bytes);
+    account_expect_in_nvml(place.card, (int64_t)bytes);
     remember(
         HOLDING_POINTER,
         (struct record){

@@ -7,25 +7,26 @@
 
 #define PITCH_ALIGNMENT_BYTES 512
 
-#define ALLOCATE(pointer, bytes, call)                                                                       \
+#define ALLOCATE(pointer, bytes, is_managed, call)                                                           \
     struct change change;                                                                                    \
     uint64_t footprint = footprint_bytes(bytes);                                                             \
     if (!holding_reserve(&change, HOLDING_POINTER, footprint))                                               \
         return CUDA_ERROR_OUT_OF_MEMORY;                                                                     \
+    change.record.managed = is_managed;                                                                      \
     CUresult result = call;                                                                                  \
     return holding_created(&change, result, result == CUDA_SUCCESS ? *pointer : 0, footprint)
 
 HOOK(cuMemAlloc_v2, CUdeviceptr *pointer, size_t bytes) {
-    ALLOCATE(pointer, bytes, REAL(cuMemAlloc_v2)(pointer, bytes));
+    ALLOCATE(pointer, bytes, false, REAL(cuMemAlloc_v2)(pointer, bytes));
 }
 
 HOOK(cuMemAlloc, unsigned *pointer, unsigned bytes) {
-    ALLOCATE(pointer, bytes, REAL(cuMemAlloc)(pointer, bytes));
+    ALLOCATE(pointer, bytes, false, REAL(cuMemAlloc)(pointer, bytes));
 }
 
 /* Charged in full: any of its pages may move to the card. */
 HOOK(cuMemAllocManaged, CUdeviceptr *pointer, size_t bytes, unsigned flags) {
-    ALLOCATE(pointer, bytes, REAL(cuMemAllocManaged)(pointer, bytes, flags));
+    ALLOCATE(pointer, bytes, true, REAL(cuMemAllocManaged)(pointer, bytes, flags));
 }
 
 static CUresult free_pointer(CUdeviceptr pointer) {

@@ -117,17 +117,29 @@ bool pool_begin(struct pool_growth *growth, struct pool_id pool, uint64_t bytes)
     return account_begin(growth->card, growth->reserved_bytes = bytes);
 }
 
-/* Compares with the size at the start, since another thread may have charged the growth already. */
-static bool settle_within_reservation(const struct pool_growth *growth) {
+static uint64_t charged_bytes(struct pool_id id) {
+    LOCK_SCOPE(&mutex);
+    struct pool *pool = find(id);
+    return pool ? pool->charged_bytes : 0;
+}
+
+static uint64_t settle(const struct pool_growth *growth) {
     IGNORE_CAPTURES_IN_SCOPE();
     LOCK_SCOPE(&mutex);
     struct pool *pool = find(growth->pool);
     account_end(growth->card, growth->reserved_bytes, pool ? follow(pool) : 0);
-    return !pool || pool->charged_bytes <= growth->pool_bytes + growth->reserved_bytes;
+    return pool ? pool->charged_bytes : 0;
 }
 
+/* Compares with the size at the start, since another thread may have charged the growth already. */
 bool pool_end(const struct pool_growth *growth) {
-    return settle_within_reservation(growth) || account_within_limit(growth->card);
+    uint64_t bytes = settle(growth);
+    if (bytes <= growth->pool_bytes + growth->reserved_bytes)
+        return true;
+    if (!account_within_limit(growth->card))
+        return false;
+    /* Making room may have trimmed what was just uploaded, which a launch would take again. */
+    return growth->pool.handle || charged_bytes(growth->pool) >= bytes;
 }
 
 static void visit(int card, bool trim) {

@@ -58,7 +58,7 @@ static void drop_reference(struct block *block) {
     if (--block->references)
         return;
     if (block->imported) {
-        account_add_imported(block->card, -(int64_t)block->bytes);
+        account_expect_in_nvml(block->card, -(int64_t)block->bytes);
     } else {
         account_begin(block->card, 0);
         account_end(block->card, 0, -(int64_t)block->bytes);
@@ -144,7 +144,7 @@ HOOK(cuMemMap, CUdeviceptr address, size_t bytes, size_t offset, handle_t handle
         return result;
     block->references++;
     if (block->imported && offset + bytes > block->bytes) {
-        account_add_imported(block->card, (int64_t)(offset + bytes - block->bytes));
+        account_expect_in_nvml(block->card, (int64_t)(offset + bytes - block->bytes));
         block->bytes = offset + bytes;
     }
     return result;

@@ -22,9 +22,6 @@ extern const char export_names[], export_trampolines[];
 extern void *_Atomic export_targets[], *_Atomic export_targets_end[];
 #pragma GCC visibility pop
 
-/* Lets the core tell a stand-in from a driver. */
-__attribute__((visibility("default"))) const char gpupool_stand_in = 1;
-
 /* A preloaded library with a missing dependency stops every program, and busybox images have no libdl.so.2.
  * So these are weak: libc has dlopen since glibc 2.34, and every release before it has the other pair. */
 #pragma weak dlopen

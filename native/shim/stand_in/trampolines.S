@@ -108,6 +108,9 @@ bind_and_jump: /* x16: the empty target. The caller's arguments must survive. */
 .endm
 
     .section .rodata
+    .globl gpupool_stand_in /* lets the core tell a stand-in from a driver */
+    .type gpupool_stand_in, %object
+gpupool_stand_in:
     label export_names
     .bss
     .balign 8

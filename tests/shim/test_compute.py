@@ -1,0 +1,115 @@
+"""That the cap acts, and does no harm. Its accuracy is measured by benchmarks/shim_caps.py.
+
+The bounds here are wide, and mostly on the side that a slow machine only makes safer.
+"""
+
+import pytest
+
+from tests.shim.harness import SUCCESS
+
+CALLS = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuGraphLaunch"]
+CALLS += [f"{call}_ptsz" for call in CALLS] + ["cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync"]
+
+# Launches 10 ms kernels for half a second, and answers with their number: 50 or more with no cap.
+COUNT_LAUNCHES = "sum(1 for _ in itertools.takewhile(lambda _: time.time() < end, iter(launch, 0)))"
+
+
+def start_load(share, call="cuLaunchKernel", device=0):
+    program = share.puppet()
+    program(f"load = Load(cuda.start({device})); launch = load.launcher(10**7, '{call}')")
+    return program
+
+
+def send_count(program):
+    program("end = time.time() + 0.5")
+    program.send(COUNT_LAUNCHES)
+
+
+def count(program):
+    send_count(program)
+    return program.receive()
+
+
+def test_every_launch_call_is_capped(new_share, outsider):
+    offered = [call for call in CALLS if outsider(f"hasattr(cuda.raw, '{call}')")]
+    programs = {call: start_load(new_share(1024, compute_percent=5), call) for call in offered}
+    for program in programs.values():
+        send_count(program)
+    counts = {call: program.receive() for call, program in programs.items()}
+    assert len(counts) >= 8
+    assert {call: count for call, count in counts.items() if count > 12} == {}
+
+
+def test_the_processes_of_a_share_draw_on_one_cap(new_share):
+    share = new_share(2048, compute_percent=20)
+    programs = [start_load(share) for _ in range(3)]
+    for program in programs:
+        program.send("load.run('short', 1.5)")
+    assert sum(program.receive() for program in programs) < 35
+
+
+def test_each_card_has_its_own_cap(new_share):
+    share = new_share({0: 1024, 1: 1024}, compute_percent=5)
+    share.rewrite(card=1, compute_percent=None)
+    assert count(start_load(share, device=0)) <= 12 < count(start_load(share, device=1))
+
+
+def test_a_running_process_follows_a_new_cap(new_share):
+    share = new_share(1024)
+    program = start_load(share)
+    program("launch()")
+    share.rewrite(compute_percent=5)
+    program("cuda.memory_mib(); time.sleep(0.3)")
+    assert count(program) <= 12
+
+
+def test_lifting_the_cap_wakes_a_delayed_launch(new_share):
+    share = new_share(1024, compute_percent=1)
+    program = start_load(share)
+    program("launch = load.launcher(10**9); launch(); cuda.cuCtxSynchronize(); time.sleep(0.2)")
+    program.send("[code_of(launch) for _ in range(4)]")  # 400 s under the cap, past the test's time limit
+    share.rewrite(compute_percent=None)
+    assert program.receive() == [SUCCESS] * 4
+
+
+def test_a_forked_worker_is_capped(new_share):
+    parent = new_share(1024, compute_percent=5).puppet(start=False)
+    parent("Nvml(); cuda.get('cuDriverGetVersion')")
+    parent("child = os.fork() or os._exit(round(Load(cuda.start()).run('short', 1)))")
+    assert parent("os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])") in range(1, 15)
+
+
+def test_a_capture_survives_the_cap_and_is_not_charged(new_share):
+    """Timings are still pending in the stream while it captures 1,000 s of work, in the strictest mode."""
+    program = start_load(new_share(1024, compute_percent=10))
+    program("[launch() for _ in range(5)]")
+    assert program("code_of(load.graph_of, [lambda: time.sleep(0.2), *[launch] * 100_000])") == SUCCESS
+    assert program("code_of(launch), code_of(cuda.cuCtxSynchronize)") == [SUCCESS, SUCCESS]
+
+
+def test_a_context_may_end_with_timings_pending(new_share):
+    program = start_load(new_share(1024, compute_percent=50))
+    for _ in range(3):
+        program("launch(); cuda.cuDevicePrimaryCtxReset_v2(0); launch = Load(cuda.start()).launcher(10**7)")
+    assert program("code_of(launch), code_of(cuda.cuCtxSynchronize)") == [SUCCESS, SUCCESS]
+
+
+def test_a_bad_launch_gets_the_drivers_own_error(new_share, outsider):
+    bad = "code_of(cuda.start().cuLaunchKernel, Load(cuda).kernel, 0, 0, 0, 1, 1, 1, 0, 0, None, None)"
+    assert new_share(1024, compute_percent=10).puppet()(bad) == outsider(bad) != SUCCESS
+
+
+def test_a_neighbours_time_slices_are_not_charged(new_share):
+    """By event timings alone, this share would get about 15."""
+    neighbour, program = start_load(new_share(1024)), start_load(new_share(1024, compute_percent=30))
+    neighbour.send("load.run('long', 5)")
+    assert 22 < program("load.run('long', 3, warm_up_s=1)") < 38
+
+
+@pytest.mark.parametrize("lend", [False, True])
+def test_idle_compute_is_lent_only_when_allowed_and_is_taken_back(new_share, lend):
+    borrower, owner = start_load(new_share(1024, 10, lend=lend)), start_load(new_share(1024, 90))
+    assert (borrower("load.run('long', 1, warm_up_s=0.8)") > 30) == lend
+    if lend:
+        owner.send("load.run('long', 4)")
+        assert borrower("load.run('long', 2, warm_up_s=1.5)") < 25
