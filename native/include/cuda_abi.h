@@ -131,6 +131,20 @@ enum {
     CU_STREAM_CAPTURE_MODE_RELAXED = 2
 };
 
+enum { CU_DEV_RESOURCE_TYPE_INVALID = 0, CU_DEV_RESOURCE_TYPE_SM = 1, CU_GREEN_CTX_DEFAULT_STREAM = 1 };
+
+typedef struct {
+    int type;
+    unsigned char unused[92];
+    union {
+        struct {
+            unsigned smCount, minSmPartitionSize, smCoscheduledAlignment;
+        } sm;
+        unsigned char _oversize[40];
+    };
+    void *nextResource;
+} CUdevResource;
+
 /* Memory */
 enum { CU_MEM_ATTACH_GLOBAL = 1, CU_MEM_ATTACH_HOST = 2 };
 enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2, CU_MEMORYTYPE_ARRAY = 3, CU_MEMORYTYPE_UNIFIED = 4 };

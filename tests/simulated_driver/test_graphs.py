@@ -48,6 +48,7 @@ def test_captured_work_runs_only_when_the_graph_is_launched():
     ok(launch(saxpy, c_int(1), c_float(10), x, y, stream=side))
     ok(cu.cuEventRecord(join, side))
     ok(cu.cuStreamWaitEvent(stream, join, 0))
+    assert len({int(ok(cu.cuStreamGetCaptureInfo(each))[1]) for each in (stream, side)}) == 1
     graph, parent = ok(cu.cuStreamEndCapture(stream)), ok(cu.cuGraphCreate(0))
     assert download(y, array.array("f", [9]))[0] == 0
     ok(cu.cuGraphAddChildGraphNode(parent, None, 0, graph))

@@ -50,6 +50,20 @@ def test_contexts_cost_memory_until_their_last_user_goes():
 
 
 @as_program
+def test_a_green_context_brings_the_primary_one_with_it():
+    ok(cu.cuInit(0))
+    whole = ok(cu.cuDeviceGetDevResource(0, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM))
+    groups, count, remainder = ok(cu.cuDevSmResourceSplitByCount(9, whole, 0, 11))
+    assert (count, groups[0].sm.smCount, remainder.sm.smCount) == (3, 12, 4)
+    green = ok(cu.cuGreenCtxCreate(ok(cu.cuDevResourceGenerateDesc(groups[:1], 1)), 0, 1))
+    ok(cu.cuCtxSetCurrent(ok(cu.cuCtxFromGreenCtx(green))))
+    ok(cu.cuMemAlloc(10 * MIB))
+    assert (allocated_mib(), ok(cu.cuDevicePrimaryCtxGetState(0))[1]) == (4 + 10, 1)
+    ok(cu.cuGreenCtxDestroy(green))
+    assert (used_mib(), outcome(cu.cuMemAlloc(1))) == (0, "INVALID_CONTEXT")
+
+
+@as_program
 def test_allocations_round_up_and_small_ones_share_pages():
     start()
     large = ok(cu.cuMemAlloc(2 * MIB + 1))

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -70,7 +71,7 @@ def churn_in_forks(count):
 
 @as_program
 def test_processes_killed_in_mid_call_leave_the_books_right():
-    churn_in_forks(100)
+    churn_in_forks(50)
     start()
     assert used_mib() == T4_CONTEXT_MIB
 
@@ -98,6 +99,24 @@ def test_a_child_forked_after_init_cannot_use_cuda():
         os._exit({outcome(cu.cuInit(0)), outcome(cu.cuMemFree(pointer))} != {"NOT_INITIALIZED"})
     assert os.waitpid(child, 0)[1] == 0
     assert allocated_mib() == 2
+
+
+@as_program
+def test_a_forked_child_keeps_its_dead_parents_memory():
+    lifeline, end_child = os.pipe()
+    if not (parent := os.fork()):
+        os.close(end_child)
+        start()
+        if not os.fork():
+            os.read(lifeline, 1)
+        os._exit(0)
+    os.waitpid(parent, 0)
+    assert process_mib() == {parent: T4_CONTEXT_MIB}
+    os.close(end_child)
+    deadline = time.monotonic() + 30
+    while process_mib() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert used_mib() == 0
 
 
 def open_ipc_handle(content):

@@ -13,14 +13,16 @@ from tests.simulated_driver.programs import Program, as_program, run
 MS = 1_000_000
 
 
-def elapsed_ms(spin, submissions):
+def elapsed_ms(spin, submissions, head_start_ms=100):
     """How long each submission takes, by the events around it."""
     events = [ok(cu.cuEventCreate(0)) for _ in range(len(submissions) + 1)]
-    ok(launch(spin, 500 * MS))
+    ok(launch(spin, head_start_ms * MS))
     ok(cu.cuEventRecord(events[0], 0))
     for submit, event in zip(submissions, events[1:], strict=True):
         ok(submit())
         ok(cu.cuEventRecord(event, 0))
+    if outcome(cu.cuEventQuery(events[0])) == "SUCCESS":  # a slow host let the card run dry
+        return elapsed_ms(spin, submissions, 2 * head_start_ms)
     ok(cu.cuEventSynchronize(events[-1]))
     return [ok(cu.cuEventElapsedTime(events[index], events[index + 1])) for index in range(len(submissions))]
 
@@ -95,6 +97,7 @@ def keep_busy():
 def time_a_kernel():
     start()
     spin = kernel("spin")
+    ok(cu.cuMemGetInfo())  # notices dead processes now, not at the next sample
     return elapsed_ms(spin, [lambda: launch(spin, 20 * MS)])[0]
 
 

@@ -155,6 +155,38 @@ static CUresult get_status(CUstream stream, int *status) {
     return CUDA_SUCCESS;
 }
 
+/* Nodes run in order, so the next one depends on the latest alone, by a plain edge. */
+static CUresult describe(CUstream stream, int *status, cuuint64_t *id, CUgraph *graph,
+                         const CUgraphNode **dependencies, const void **edges, size_t *count) {
+    static const uint64_t PLAIN_EDGE = 0;
+    TRY(resolve_stream(&stream));
+    TRY(get_status(stream, status));
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE)
+        return CUDA_SUCCESS;
+    CUgraph captured = stream->capture->graph;
+    if (id)
+        *id = capture_id(stream);
+    if (graph)
+        *graph = captured;
+    if (dependencies)
+        *dependencies = captured->node_count ? &captured->nodes[captured->node_count - 1] : NULL;
+    if (edges)
+        *edges = &PLAIN_EDGE;
+    if (count)
+        *count = captured->node_count > 0;
+    return CUDA_SUCCESS;
+}
+
+STREAM_ENTRY(cuStreamGetCaptureInfo, (CUstream stream, int *status, cuuint64_t *id),
+             describe(stream, status, id, NULL, NULL, NULL, NULL))
+STREAM_ENTRY(cuStreamGetCaptureInfo_v2,
+             (CUstream stream, int *status, cuuint64_t *id, CUgraph *graph, const CUgraphNode **dependencies,
+              size_t *count),
+             describe(stream, status, id, graph, dependencies, NULL, count))
+STREAM_ENTRY(cuStreamGetCaptureInfo_v3,
+             (CUstream stream, int *status, cuuint64_t *id, CUgraph *graph, const CUgraphNode **dependencies,
+              const void **edges, size_t *count),
+             describe(stream, status, id, graph, dependencies, edges, count))
 STREAM_ENTRY(cuStreamBeginCapture, (CUstream stream), begin(stream, CU_STREAM_CAPTURE_MODE_GLOBAL))
 STREAM_ENTRY(cuStreamBeginCapture_v2, (CUstream stream, int mode), begin(stream, mode))
 STREAM_ENTRY(cuStreamEndCapture, (CUstream stream, CUgraph *graph), end(stream, graph))

@@ -1,9 +1,8 @@
-/* Contexts: what they cost, each thread's stack of them, and the limits that make them grow. */
+/* Contexts: what they cost, how they end, and each thread's stack of them. */
 #include "memory.h"
 #include "work.h"
 
-enum { MAX_STACKED_CONTEXTS = 64, MAX_THREAD_STACK_BYTES = 512 << 10, LAST_LIMIT = 10 };
-static const uint64_t DEFAULT_LIMITS[LIMIT_COUNT] = {1024, 8 * MIB, 8 * MIB};
+enum { MAX_STACKED_CONTEXTS = 64 };
 
 static __thread struct {
     CUcontext contexts[MAX_STACKED_CONTEXTS];
@@ -12,6 +11,12 @@ static __thread struct {
 
 static CUcontext top_context(void) {
     return stack.depth ? stack.contexts[stack.depth - 1] : NULL;
+}
+
+/* The context that does the work for the one named, or else for the thread's. */
+static CUcontext working_context(CUcontext named) {
+    CUcontext context = named ? named : top_context();
+    return is_a(context, KIND_CONTEXT) && context->parent ? context->parent : context;
 }
 
 CUresult check_context(CUcontext context) {
@@ -24,7 +29,7 @@ CUresult check_context(CUcontext context) {
 }
 
 CUresult current_context(CUcontext *context) {
-    return check_context(*context = top_context());
+    return check_context(*context = working_context(NULL));
 }
 
 static void count_context(int device, int change) {
@@ -40,7 +45,7 @@ static CUresult activate(CUcontext context) {
     context->charged_bytes = card->spec.context_mib * MIB;
     context->fatal_faults_seen = __atomic_load_n(&card->fatal_faults, __ATOMIC_ACQUIRE);
     context->fault = context->unreported_fault = CUDA_SUCCESS;
-    memcpy(context->limits, DEFAULT_LIMITS, sizeof DEFAULT_LIMITS);
+    reset_limits(context);
     context->legacy_stream = stream_new(context, CU_STREAM_DEFAULT);
     context->active = true;
     count_context(context->device, 1);
@@ -94,7 +99,8 @@ static CUresult create(CUcontext *created, unsigned flags, CUdevice device) {
 
 static CUresult destroy(CUcontext context) {
     REQUIRE(context);
-    REQUIRE_OR(is_a(context, KIND_CONTEXT) && !context->is_primary, CUDA_ERROR_INVALID_CONTEXT);
+    REQUIRE_OR(is_a(context, KIND_CONTEXT) && !context->is_primary && !context->parent,
+               CUDA_ERROR_INVALID_CONTEXT);
     deactivate(context);
     stack.depth -= top_context() == context;
     if (is_a(context, KIND_CONTEXT))
@@ -133,7 +139,7 @@ API CUresult cuCtxGetCurrent(CUcontext *context) {
 /* Declares `context`: the one named, or else the thread's. A fault does not stop these queries. */
 #define ENTER_QUERY(named, output)                                                                           \
     ENTER();                                                                                                 \
-    CUcontext context = (named) ? (named) : top_context();                                                   \
+    CUcontext context = working_context(named);                                                              \
     REQUIRE_OR(is_a(context, KIND_CONTEXT), CUDA_ERROR_INVALID_CONTEXT);                                     \
     REQUIRE_OR(context->active, CUDA_ERROR_CONTEXT_IS_DESTROYED);                                            \
     REQUIRE(output)
@@ -167,8 +173,8 @@ API CUresult cuCtxGetFlags(unsigned *flags) {
     return CUDA_SUCCESS;
 }
 
-ENTRY(cuCtxSynchronize, (void), synchronize_context(top_context()))
-ENTRY(cuCtxSynchronize_v2, (CUcontext named), synchronize_context(named ? named : top_context()))
+ENTRY(cuCtxSynchronize, (void), synchronize_context(working_context(NULL)))
+ENTRY(cuCtxSynchronize_v2, (CUcontext named), synchronize_context(working_context(named)))
 
 static CUcontext primary_of(int device) {
     if (!devices[device].primary)
@@ -176,8 +182,7 @@ static CUcontext primary_of(int device) {
     return devices[device].primary;
 }
 
-API CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-    ENTER();
+CUresult retain_primary(CUcontext *context, CUdevice device) {
     REQUIRE_DEVICE(device);
     REQUIRE(context);
     if (!primary_of(device)->active)
@@ -187,7 +192,7 @@ API CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
-static CUresult release_primary(CUdevice device) {
+CUresult release_primary(CUdevice device) {
     REQUIRE_DEVICE(device);
     REQUIRE_OR(devices[device].primary_users, CUDA_ERROR_INVALID_CONTEXT);
     if (devices[device].primary_users == 1)
@@ -209,6 +214,7 @@ static CUresult set_primary_flags(CUdevice device, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+ENTRY(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice device), retain_primary(context, device))
 ENTRY(cuDevicePrimaryCtxRelease, (CUdevice device), release_primary(device))
 ENTRY(cuDevicePrimaryCtxRelease_v2, (CUdevice device), release_primary(device))
 ENTRY(cuDevicePrimaryCtxReset, (CUdevice device), reset_primary(device))
@@ -222,52 +228,5 @@ API CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *a
     REQUIRE(flags && active);
     *flags = primary_of(device)->flags;
     *active = primary_of(device)->active;
-    return CUDA_SUCCESS;
-}
-
-/* What a limit costs beyond its default. A stack is set aside for every thread that the card can hold. */
-static uint64_t limit_cost_bytes(CUcontext context, int limit, uint64_t value) {
-    const struct card_spec *spec = &card_of(context->device)->spec;
-    uint64_t copies =
-        limit == CU_LIMIT_STACK_SIZE ? spec->multiprocessors * spec->threads_per_multiprocessor : 1;
-    return round_up((value - min_u64(value, DEFAULT_LIMITS[limit])) * copies, PAGE_BYTES);
-}
-
-static CUresult set_limit(CUcontext context, int limit, uint64_t value) {
-    REQUIRE(limit != CU_LIMIT_STACK_SIZE || value <= MAX_THREAD_STACK_BYTES);
-    REQUIRE_OR(value <= MAX_ALLOCATION_BYTES, CUDA_ERROR_OUT_OF_MEMORY);
-    uint64_t before = limit_cost_bytes(context, limit, context->limits[limit]),
-             after = limit_cost_bytes(context, limit, value);
-    if (after > before)
-        TRY(charge(context->device, after - before));
-    else
-        refund(context->device, before - after);
-    context->charged_bytes = context->charged_bytes - before + after;
-    context->limits[limit] = value;
-    return CUDA_SUCCESS;
-}
-
-CUresult grow_stack(CUcontext context, uint64_t thread_bytes) {
-    return thread_bytes > context->limits[CU_LIMIT_STACK_SIZE]
-               ? set_limit(context, CU_LIMIT_STACK_SIZE, thread_bytes)
-               : CUDA_SUCCESS;
-}
-
-static CUresult check_limit(unsigned limit) {
-    REQUIRE(limit <= LAST_LIMIT);
-    return limit < LIMIT_COUNT ? CUDA_SUCCESS : CUDA_ERROR_UNSUPPORTED_LIMIT;
-}
-
-API CUresult cuCtxSetLimit(int limit, size_t value) {
-    ENTER_CONTEXT();
-    TRY(check_limit(limit));
-    return set_limit(context, limit, value);
-}
-
-API CUresult cuCtxGetLimit(size_t *value, int limit) {
-    ENTER_CONTEXT();
-    REQUIRE(value);
-    TRY(check_limit(limit));
-    *value = context->limits[limit];
     return CUDA_SUCCESS;
 }

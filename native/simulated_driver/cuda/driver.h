@@ -49,6 +49,7 @@ struct CUctx_st {
     int device;
     unsigned flags;
     bool active, is_primary;
+    CUcontext parent; /* of a green context, which is only another name for its device's primary one */
     uint32_t fatal_faults_seen;
     CUresult unreported_fault, fault; /* a kernel's fault shows at the next wait, and then for ever */
     uint64_t charged_bytes, limits[LIMIT_COUNT];
@@ -129,6 +130,11 @@ void *host_resize(void *block, size_t bytes);
 /* contexts.c */
 CUresult current_context(CUcontext *context);
 CUresult check_context(CUcontext context);
+CUresult retain_primary(CUcontext *context, CUdevice device);
+CUresult release_primary(CUdevice device);
+
+/* limits.c */
+void reset_limits(CUcontext context);
 CUresult grow_stack(CUcontext context, uint64_t thread_bytes);
 
 static inline struct card *card_of(int device) {

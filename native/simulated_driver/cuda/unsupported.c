@@ -10,10 +10,8 @@ THIRTY_TWO_BIT(cuMemGetInfo)
 THIRTY_TWO_BIT(cuArrayCreate)
 THIRTY_TWO_BIT(cuArray3DCreate)
 
-/* The simulated machine has no graphics API, NVSwitch, green contexts or peer access. */
+/* The simulated machine has no graphics API, NVSwitch or peer access. */
 #define NOT_SUPPORTED(name) ENTRY(name, (void), CUDA_ERROR_NOT_SUPPORTED)
 NOT_SUPPORTED(cuImportExternalMemory)
 NOT_SUPPORTED(cuMulticastCreate)
-NOT_SUPPORTED(cuDeviceGetDevResource)
-NOT_SUPPORTED(cuGreenCtxCreate)
 ENTRY(cuCtxEnablePeerAccess, (void), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
