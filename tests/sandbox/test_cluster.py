@@ -1,4 +1,4 @@
-"""One cluster without gpupool: node1 has two simulated cards, and node2 none."""
+"""One cluster, at first without gpupool: node1 has two simulated cards, and node2 none."""
 
 import json
 import os
@@ -174,3 +174,17 @@ def test_pods_outlive_a_kubelet_restart(sandbox):
     sandbox.restart_kubelet("node1")
     assert output(sandbox, "pidof kubelet", "node1") != kubelet
     assert output(sandbox, "pidof sleep", "node1") == sleepers
+
+
+def test_reload_installs_gpupool_and_then_replaces_its_pods(sandbox):
+    """Last, as it changes the cluster."""
+    pods = "kubectl get pods -n gpupool-system -o name"
+    sandbox.reload()
+    first = set(output(sandbox, pods).split())
+    sandbox.reload()
+    second = set(output(sandbox, pods).split())
+
+    assert first
+    assert not first & second
+    cards = json.loads(output(sandbox, "gpupool status -o json"))["cards"]
+    assert [card["node"] for card in cards] == ["node1", "node1"]

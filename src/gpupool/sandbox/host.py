@@ -18,6 +18,7 @@ CAPABILITY_BITS = {
     "CAP_SYS_ADMIN": 21,
     "CAP_MKNOD": 27,
 }
+EVERY_UID = ["0", "0", "4294967295"]  # the uid_map outside any user namespace
 OLDEST_KERNEL = (5, 4)
 
 
@@ -72,7 +73,7 @@ def _privilege_obstacle() -> str | None:
     advice = "In a container, start it with --privileged; otherwise use a Linux VM."
     if missing := missing_capabilities(Path("/proc/self/status").read_text()):
         return f"this process lacks {', '.join(missing)}. {advice}"
-    if Path("/proc/self/uid_map").read_text().split()[:2] != ["0", "0"]:
+    if Path("/proc/self/uid_map").read_text().split() != EVERY_UID:
         return "this is a user namespace, whose root cannot make device nodes. Use real root or a Linux VM."
     probe = subprocess.run(python_module("isolation.probe"), capture_output=True, text=True, check=False)
     return f"{probe.stderr.strip()}. {advice}" if probe.returncode else None

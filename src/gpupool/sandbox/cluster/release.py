@@ -99,7 +99,8 @@ class Release:
         lines = [f"Pod {name}, on {node}, is {pod['status']['phase']}."]
         lines += [each["message"] for each in pod["status"].get("conditions", ()) if "message" in each][:1]
         statuses = _container_statuses(pod)
-        for status in [each for each in statuses if not each["ready"]] or statuses:
+        suspects = list(filter(_is_hopeless, statuses)) or [each for each in statuses if not each["ready"]]
+        for status in suspects or statuses:
             for state in (*status["state"].values(), *status.get("lastState", {}).values()):
                 if "reason" in state:
                     lines.append(f"Container {status['name']}: {state['reason']}. {state.get('message', '')}")
