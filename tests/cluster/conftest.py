@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from gpupool.sandbox import Sandbox
-from tests.cluster.driving import SYSTEM, Cluster, eventually
+from tests.cluster.driving import SYSTEM, Cluster
 from tests.support.nvidia_files import real_nvidia_smi
+from tests.support.waiting import eventually
 
 GPUS = ["4xT4", "2xA10", "none"]
 
@@ -18,7 +19,8 @@ def sandbox():
     kept = os.environ.get("GPUPOOL_TEST_SANDBOX")
     with tempfile.TemporaryDirectory(prefix="gpupool-") as scratch:
         sandbox = Sandbox(Path(kept or scratch))
-        sandbox.up(gpus=GPUS, nvidia_smi=real_nvidia_smi(), values=[Path(__file__).with_name("values.yaml")])
+        values = [Path(__file__).with_name("values.yaml")]
+        sandbox.up(gpus=GPUS, nvidia_smi=real_nvidia_smi(), values=values, driver_memory_limits=["node2"])
         try:
             yield sandbox
         finally:

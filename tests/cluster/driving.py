@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
-import time
+
+from gpupool.agent.driver_files import MULTIARCH_DIR
+from tests.support.waiting import eventually
 
 WORKLOAD = "gpupool.local/workload"
 SYSTEM = "gpupool-system"
@@ -11,15 +13,6 @@ CONTROLLER = "app.kubernetes.io/component=controller"
 AGENT = "app.kubernetes.io/component=agent"
 # Prints the cards that the container sees, and stays until it is told to stop.
 REPORT_AND_STAY = ["sh", "-c", "trap exit TERM; cuda-client info; sleep 3600 & wait"]
-
-
-def eventually(condition, timeout_s=120):
-    """Returns the first true value of `condition`. The limit is generous: it is no test of speed."""
-    deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still {value!r} after {timeout_s} s"
-        time.sleep(0.3)
-    return value
 
 
 def container(limits, name="main", command=REPORT_AND_STAY, **fields):
@@ -34,6 +27,17 @@ def pod(name, limits=None, *, annotations=None, card=None, **spec):
         "metadata": {"name": name, "annotations": annotations},
         "spec": {"terminationGracePeriodSeconds": 1, "containers": [container(limits or {})], **spec},
     }
+
+
+def stranger(name, node):
+    """A pod that reaches the node's cards without asking for one."""
+    fields = {
+        "securityContext": {"privileged": True},
+        "env": [{"name": "LD_LIBRARY_PATH", "value": f"/host{MULTIARCH_DIR}"}],
+        "volumeMounts": [{"name": "host", "mountPath": "/host", "readOnly": True}],
+    }
+    volumes = [{"name": "host", "hostPath": {"path": "/"}}]
+    return pod(name, nodeName=node, containers=[container({}, **fields)], volumes=volumes)
 
 
 def memory(mib):

@@ -14,12 +14,12 @@ from tests.cluster.driving import (
     SYSTEM,
     cards_in,
     container,
-    eventually,
     grant_of,
     granted_cards,
     memory,
     pod,
 )
+from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(600)]
 PODS = 40

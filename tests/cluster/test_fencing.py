@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.cluster.driving import SYSTEM, cards_in, eventually, memory, pod, workload
+from tests.cluster.driving import SYSTEM, cards_in, memory, pod, workload
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 

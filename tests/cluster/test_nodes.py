@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.cluster.driving import AGENT, SYSTEM, cards_in, eventually, memory, pod
+from tests.cluster.driving import AGENT, SYSTEM, cards_in, memory, pod, stranger
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 ON_NODE2 = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
@@ -26,7 +27,21 @@ def test_a_bad_card_takes_no_pods_until_it_is_mended(cluster, fault, reason):
         eventually(lambda: cluster.get("node", "node2")["status"]["allocatable"]["nvidia.com/gpu"] == "1")
     finally:
         cluster.sandbox.inject_fault("node2", 1, "clear")
-    # Nothing that kube-scheduler can see frees a share's room, so this is gpupool's own retry.
+    cluster.running("waiter")
+
+
+def test_memory_held_without_a_grant_is_not_granted_until_it_is_freed(cluster):
+    card = cluster.cards("node1")[0]["uuid"]
+    cluster.apply(stranger("stranger", "node1"))
+    cluster.running("stranger")
+    cluster.exec(
+        "stranger", "sh", "-c", "cuda-client alloc 12000 --hold 600 >/tmp/log 2>&1 & echo $! >/tmp/pid"
+    )
+    eventually(lambda: cluster.cards("node1")[0]["unaccounted_mib"] > 12000)
+    cluster.apply(pod("waiter", memory(8192), card=card))
+    cluster.event("waiter", "InsufficientMemory")
+    # No pod or node changes, so only gpupool's own retry can start the waiter.
+    cluster.exec("stranger", "sh", "-c", "kill $(cat /tmp/pid)")
     cluster.running("waiter")
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from gpupool import assets
-from tests.cluster.driving import cards_in, container, eventually, granted_cards, memory, pod
+from tests.cluster.driving import cards_in, container, granted_cards, memory, pod
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 ASKED_MIB = {"alibaba-memory": 10240, "alibaba-compute": 10240, "orionx": 4096}

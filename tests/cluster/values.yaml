@@ -1,3 +1,7 @@
 agent:
   health:
     recoverySeconds: 5
+limits:
+  watchdog:
+    policy: evict
+    graceSeconds: 2
