@@ -2,9 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST_ARGS ?=
+GPU_TEST_ARGS ?=
+BUNDLE := build/gpu-bundle
+VENDOR = $(BIN)/pip install --quiet --quiet --constraint constraints.txt --no-deps --no-compile --only-binary=:all:
 C_FILES = $(shell git ls-files '*.c' '*.h')
 
-.PHONY: demo test test-quick lint format native wheel constraints protos clean
+.PHONY: demo test test-quick gpu-test gpu-bundle lint format native wheel constraints protos clean
 
 demo: native ## Two nodes with simulated cards, running the examples (needs root)
 	@$(BIN)/gpupool demo
@@ -14,6 +17,22 @@ test: native ## Every test; those that start a cluster need root
 
 test-quick: native ## The tests that need no cluster
 	$(BIN)/pytest -m 'not cluster' $(PYTEST_ARGS)
+
+gpu-test: | $(BUNDLE) ## On a real card. Needs only the bundle: no network, compiler or .venv
+	@version=$$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
+	PYTHONPATH=$(CURDIR)/$(BUNDLE)/common:$(CURDIR)/$(BUNDLE)/$$version $(PYTHON) -m tests.gpu $(GPU_TEST_ARGS)
+
+$(BUNDLE):
+	@$(MAKE) gpu-bundle
+
+gpu-bundle: native ## gpupool as it is now, and what `gpupool run` imports, for each Python
+	rm -rf $(BUNDLE).partial
+	$(VENDOR) --target $(BUNDLE).partial/common click nvidia-ml-py
+	for version in 3.11 3.12 3.13 3.14; do \
+		$(VENDOR) --target $(BUNDLE).partial/$$version --python-version $$version msgspec pyyaml || exit; \
+	done
+	cp -r src/gpupool $(BUNDLE).partial/common
+	rm -rf $(BUNDLE) && mv $(BUNDLE).partial $(BUNDLE)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
