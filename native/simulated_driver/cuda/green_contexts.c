@@ -1,5 +1,5 @@
 /* Green contexts. One keeps its device's primary context alive, and works in it. The multiprocessors are
- * split by the real rules, but kernels take as long as on the whole card. */
+ * split in the real steps, but kernels take as long as on the whole card. */
 #include "memory.h"
 #include "work.h"
 
@@ -15,12 +15,8 @@ API CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource, in
     REQUIRE_DEVICE(device);
     REQUIRE(resource && type == CU_DEV_RESOURCE_TYPE_SM);
     const struct card_spec *spec = &card_of(device)->spec;
-    unsigned major = spec->capability_major;
-    *resource = multiprocessors(spec->multiprocessors,
-                                major >= 9   ? 8
-                                : major == 8 ? 4
-                                             : 2,
-                                major >= 9 ? 8 : 2);
+    unsigned step = spec->capability_major >= 9 ? 8 : 2;
+    *resource = multiprocessors(spec->multiprocessors, step, step);
     return CUDA_SUCCESS;
 }
 
