@@ -67,6 +67,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--cards", type=int, default=4, help="simulated cards, each running one case at a time"
     )
+    parser.add_argument(
+        "--rough-nvml", choices=["one_pid", "own_only", "silent"], help="see shim_rough_nvml.c"
+    )
     return parser.parse_args()
 
 
@@ -97,6 +100,8 @@ def main() -> None:
         open_machine(None if arguments.real else card_count) as machine,
         ThreadPoolExecutor(card_count) as pool,
     ):
+        if arguments.rough_nvml:
+            machine = machine.with_rough_nvml(arguments.rough_nvml)
         if arguments.real:
             calibration = subprocess.check_output([*LOAD, "--calibrate"], env=machine.environment)
             options.append(f"--rounds-per-ms={json.loads(calibration)['rounds_per_ms']}")

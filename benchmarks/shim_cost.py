@@ -2,21 +2,32 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 
-from shim_card import open_machine
+from shim_card import Machine, build_c, open_machine
 
-HERE = Path(__file__).resolve().parent
 TARGETS_NS = {None: 15, 50: 40}  # for a launch, by cap
 ALLOCATION_TARGET_NS = 300
 
 
-def build(program: Path) -> Path:
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror", f"-I{HERE.parent / 'native/include'}"]
-    subprocess.run(["cc", *flags, HERE / "shim_cost.c", "-ldl", "-o", program], check=True)
-    return program
+def start_up_us(environment: dict[str, str]) -> float:
+    """The CPU time of a program that does nothing."""
+    usage = os.wait4(os.posix_spawn("/bin/true", ["true"], environment), 0)[2]
+    return (usage.ru_utime + usage.ru_stime) * 1e6
+
+
+def compare_start_up(machine: Machine, pairs: int) -> dict[str, object]:
+    preloading = {"LD_PRELOAD": machine.share(0, None)["LD_PRELOAD"]}
+    times_us = [(start_up_us({}), start_up_us(preloading)) for _ in range(pairs)]
+    return {
+        "case": "start a program",
+        "bare_us": round(median(bare for bare, _ in times_us)),
+        "added_us": round(median(loaded - bare for bare, loaded in times_us)),
+    }
 
 
 def main() -> None:
@@ -27,7 +38,7 @@ def main() -> None:
     arguments = parser.parse_args()
     all_ok = True
     with open_machine(None if arguments.real else 1) as machine:
-        program = arguments.program or build(machine.folder / "shim_cost")
+        program = arguments.program or build_c("shim_cost.c", machine.folder / "shim_cost")
         for cap, launch_target_ns in TARGETS_NS.items():
             command = [program, machine.libcuda, str(arguments.pairs)]
             for line in subprocess.check_output(command, env=machine.share(0, cap)).splitlines():
@@ -36,6 +47,7 @@ def main() -> None:
                 ok = result["added_ns"] <= target_ns
                 print(json.dumps(result | {"cap": cap, "target_ns": target_ns, "ok": ok}), flush=True)
                 all_ok &= ok
+        print(json.dumps(compare_start_up(machine, arguments.pairs)))
     sys.exit(0 if all_ok else 1)
 
 

@@ -3,6 +3,7 @@
 The bounds here are wide, and mostly on the side that a slow machine only makes safer.
 """
 
+import msgspec
 import pytest
 
 from tests.shim.harness import SUCCESS
@@ -113,3 +114,14 @@ def test_idle_compute_is_lent_only_when_allowed_and_is_taken_back(new_share, len
     if lend:
         owner.send("load.run('long', 4)")
         assert borrower("load.run('long', 2, warm_up_s=1.5)") < 25
+
+
+def test_without_nvml_the_cap_and_the_contexts_cost_still_hold(share, machine, tmp_path):
+    libcuda = f"libcuda.so.{machine.driver_version}"
+    (tmp_path / libcuda).symlink_to(machine.library_dir / libcuda)
+    share.limits = msgspec.structs.replace(share.limits, driver_dirs=(str(tmp_path),), lend_compute=True)
+    share.rewrite(compute_percent=5)
+    program = start_load(share)
+    assert count(program) <= 12
+    assert program.free_mib() <= 2048 - 128
+    assert program.errors == ""

@@ -9,8 +9,9 @@ import pytest
 from gpupool import assets
 from gpupool.model.grant import CardShare
 from gpupool.shim import Limits, host_environment, install_shim
-from tests.shim.harness import PROGRAMS, PYTHON
-from tests.support.nvidia_files import real_drivers
+from gpupool.shim.install import STAND_INS
+from tests.shim.harness import PROGRAMS, PYTHON, REPOSITORY
+from tests.support.nvidia_files import real_drivers, real_headers
 
 SHARE = CardShare(uuid="GPU-00000000-0000-0000-0000-000000000000", memory_mib=1024)
 # The calls that take device memory, report it, or start work. Every variant of each must be hooked.
@@ -86,3 +87,34 @@ def test_a_compat_library_is_used_if_newer_and_first(tmp_path, node, library_pat
 version = c_int(); CDLL("libcuda.so.1").cuDriverGetVersion(byref(version)); print(version.value)"""
     path = ":".join(str(tmp_path / str(index)) for index in library_path)
     assert run_over(drivers[node], tmp_path, "-c", script, LD_LIBRARY_PATH=path) == cuda_version
+
+
+def parameter_counts(pattern, sources, *flags):
+    text = subprocess.check_output(["cc", "-E", "-P", *flags, *sources], text=True)
+    return {name: parameters.count(",") + 1 for name, parameters in re.findall(pattern, text)}
+
+
+def test_every_call_made_or_hooked_has_as_many_parameters_as_nvidia_declares():
+    """No test without a card would otherwise run the old variants, or those of green contexts."""
+    headers, shim = [real_headers() / "cuda.h", real_headers() / "nvml.h"], REPOSITORY / "native/shim"
+    prototype = r"(?:CUresult|nvmlReturn_t)\s+(\w+)\s*\(([^;{]*)\);"
+    theirs = parameter_counts(prototype, headers, "-DCUDA_API_PER_THREAD_DEFAULT_STREAM")
+    theirs |= parameter_counts(prototype, headers)
+    theirs |= parameter_counts(
+        prototype, headers, "-D__CUDA_API_VERSION_INTERNAL", "-DNVML_NO_UNVERSIONED_FUNC_DEFS"
+    )
+    ours = parameter_counts(
+        r"int (?:hook_|\(\*)((?:cu|nvml)\w+)\)?\s*\(([^;{]*)\);",
+        sorted(shim.glob("*/*.c")),
+        f"-I{shim}",
+        f"-I{shim.parent / 'include'}",
+    )
+    assert len(ours) > 120
+    assert {name: count for name, count in ours.items() if theirs.get(name) != count} == {}
+
+
+def test_the_preloaded_libraries_replace_nothing_else():
+    """A hook on dlsym or the like would run in every program."""
+    for name in STAND_INS:
+        offered = exported_functions(assets.native_dir("shim") / name)
+        assert [function for function in offered if not function.startswith(("cu", "nvml"))] == []

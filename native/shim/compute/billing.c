@@ -105,7 +105,9 @@ static int64_t find_error_ns(int card, const struct activity *activity, struct b
     if (activity->until_ns - bill->others_seen_ns > SEEN_FOR_NS)
         return bill->due_ns - billed_ns;
     /* On a shared card one sample can be wholly misattributed. It may slow the tenant, but not stop it. */
-    return MIN(bill->due_ns - billed_ns, activity->length_ns * percent_allowed(card) / 200);
+    int64_t owed_ns = bill->due_ns - billed_ns,
+            half_earnings_ns = activity->length_ns * percent_allowed(card) / 200;
+    return MAX(MIN(owed_ns, half_earnings_ns), owed_ns - MAX_DOUBT_NS);
 }
 
 static void learn_scale(struct bill *bill, int64_t error_ns) {

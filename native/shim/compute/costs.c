@@ -4,7 +4,8 @@
 
 /* Timing a launch costs microseconds. It is done after at most this much work of one kind. */
 #define MAX_UNTIMED_NS (16 * MS)
-enum { MAX_TIMING_PERIOD = 8192 };
+#define TIMING_NOISE_NS (20 * US)
+enum { MAX_TIMING_PERIOD = 16384, AGREEMENTS_AFTER_SURPRISE = 8 };
 
 /* Without a wait, a program could queue minutes of work before the first timing came back. The wait is
  * bounded, since the launches in the queue may themselves be waiting for a later one. */
@@ -28,7 +29,7 @@ struct cost *cost_claim(struct cost *table, uint64_t key) {
 
 /* The gap varies, so that it cannot fall into step with a program's own cycle. */
 void cost_schedule_timing(struct cost *cost) {
-    int period = PEEK(cost->timing_period);
+    int period = MAX(PEEK(cost->timing_period), 0);
     if (PEEK(cost->estimate_ns))
         POKE(cost->untimed_left, (int16_t)(period / 2 + now_ns() / 16 % (period / 2 + 1)));
     else
@@ -41,26 +42,26 @@ bool cost_is_awaited(const struct cost *cost, uint64_t key) {
            now_ns() - PEEK(cost->first_seen_ns) < MAX_WAIT_FOR_ESTIMATE_NS;
 }
 
+static bool far_above(int64_t a_ns, int64_t b_ns) {
+    return a_ns > 2 * b_ns + TIMING_NOISE_NS;
+}
+
 /* A timing can be too long, when it holds a neighbour's time slice or the launching thread was descheduled,
  * but never too short. So one far below the estimate is believed at once, and one far above only if the
- * next agrees. */
+ * next agrees. Either way the kernel may depend on its arguments, and each launch is timed for a while. */
 void cost_learn(struct cost *cost, int64_t measured_ns) {
     int64_t estimate_ns = PEEK(cost->estimate_ns), period = PEEK(cost->timing_period);
-    bool far_above = estimate_ns && measured_ns > 2 * estimate_ns,
-         doubted = far_above && !PEEK(cost->surprised);
+    bool above = far_above(measured_ns, estimate_ns), below = far_above(estimate_ns, measured_ns);
+    bool doubted = estimate_ns && above && !PEEK(cost->surprised);
     POKE(cost->surprised, doubted);
-    if (doubted) {
-        POKE(cost->untimed_left, 0);
-        return;
-    }
-    if (!estimate_ns || far_above || 2 * measured_ns < estimate_ns) {
-        POKE(cost->estimate_ns, MAX(measured_ns, 1));
-        POKE(cost->timing_period, 0);
+    if (!estimate_ns || above || below) {
+        POKE(cost->estimate_ns, doubted ? estimate_ns : MAX(measured_ns, 1));
+        POKE(cost->timing_period, estimate_ns ? -AGREEMENTS_AFTER_SURPRISE : 0);
         POKE(cost->untimed_left, 0);
         return;
     }
     estimate_ns += (measured_ns - estimate_ns) / 4;
+    period = period < 0 ? period + 1 : MIN(2 * period + 1, MAX_TIMING_PERIOD);
     POKE(cost->estimate_ns, estimate_ns);
-    POKE(cost->timing_period,
-         (int16_t)MIN(MIN(2 * period + 1, MAX_TIMING_PERIOD), MAX_UNTIMED_NS / estimate_ns));
+    POKE(cost->timing_period, (int16_t)MIN(period, MAX_UNTIMED_NS / estimate_ns));
 }

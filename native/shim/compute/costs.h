@@ -17,9 +17,10 @@ struct cost {
     _Atomic uint64_t key;
     _Atomic int64_t estimate_ns; /* 0: not timed yet */
     _Atomic int64_t first_seen_ns;
-    _Atomic int16_t untimed_left;  /* launches before the next timed one */
-    _Atomic int16_t timing_period; /* in launches; while there is no estimate, the launches so far */
-    atomic_bool surprised;         /* the last timing was far above the estimate */
+    _Atomic int16_t untimed_left; /* launches before the next timed one */
+    /* In launches. Negative: timings that must agree first. With no estimate: the launches so far. */
+    _Atomic int16_t timing_period;
+    atomic_bool surprised; /* the last timing was far above the estimate */
 };
 
 /* A kind of launch: the same kernel or graph, with the same dimensions. */

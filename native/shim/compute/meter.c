@@ -51,12 +51,12 @@ static void take_timing(const struct timed_launch *launch, int64_t measured_ns) 
         cost_learn(launch->cost, measured_ns);
 }
 
-static void await_estimate(const struct cost *cost, uint64_t key) {
-    for (int64_t pause_ns = FIRST_ESTIMATE_POLL_NS; cost_is_awaited(cost, key);
-         pause_ns = MIN(2 * pause_ns, LAST_ESTIMATE_POLL_NS)) {
+static void await_estimate(int card, const struct cost *cost, uint64_t key) {
+    for (int64_t pause_ns = FIRST_ESTIMATE_POLL_NS; cost_is_awaited(cost, key); pause_ns *= 2) {
         timings_collect(take_timing);
-        if (cost_is_awaited(cost, key))
-            sleep_ns(pause_ns);
+        if (!cost_is_awaited(cost, key) || !timings_backlog(card).has_unestimated)
+            return;
+        sleep_ns(pause_ns = MIN(pause_ns, LAST_ESTIMATE_POLL_NS));
     }
 }
 
@@ -73,7 +73,7 @@ __attribute__((noinline)) static struct timing *admit_slowly(int card, uint64_t 
     if (stream_is_capturing(stream) || !ledger_open() || !costs_of(meter))
         return NULL;
     struct cost *cost = cost_claim(meter->costs, key);
-    await_estimate(cost, key);
+    await_estimate(card, cost, key);
     struct timed_launch launch = {
         .card = card, .cost = cost, .key = key, .estimate_ns = PEEK(cost->estimate_ns)};
     launch.billed_before_ns =

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/cards.h"
 #include "core/process.h"
 #include "core/units.h"
 
@@ -65,9 +66,8 @@ static bool create_events(struct timing *timing, CUcontext context) {
 
 struct timing *timing_start(struct timed_launch launch, CUstream stream) {
     IGNORE_CAPTURES_IN_SCOPE();
-    CUcontext context;
-    struct timing *timing =
-        driver.cuStreamGetCtx(stream, &context) == CUDA_SUCCESS && context ? claim(context) : NULL;
+    CUcontext context = place_of_stream(stream).context;
+    struct timing *timing = context ? claim(context) : NULL;
     if (!timing)
         return NULL;
     timing->launch = launch;

@@ -95,14 +95,17 @@ static void restore_environment(char **original) {
 }
 
 HOOK(cuInit, unsigned flags) {
-    if (initialised)
+    static _Thread_local bool inside; /* a profiler that the driver loads may call back in */
+    if (initialised || inside)
         return REAL(cuInit)(flags);
     LOCK_SCOPE(&mutex);
     char **original = environ;
     write_setting();
     if (!lend_environment())
         return CUDA_ERROR_OUT_OF_MEMORY;
+    inside = true;
     CUresult result = REAL(cuInit)(flags);
+    inside = false;
     restore_environment(original);
     if (result == CUDA_SUCCESS && !housekeeping_start())
         return CUDA_ERROR_OPERATING_SYSTEM;

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 /* Reserves bytes ahead of the driver's call. False, with nothing to end, if they do not fit.
- * Reserving nothing always succeeds on a card that is already charged. */
+ * Reserving nothing is never refused for lack of room, and takes no lock once the process has a row. */
 bool account_begin(int card, uint64_t reserved_bytes);
 /* Replaces the reservation with what the call turned out to change. */
 void account_end(int card, uint64_t reserved_bytes, int64_t changed_bytes);

@@ -17,7 +17,7 @@ enum { ATTRIBUTE_MULTIPROCESSORS = 16, ATTRIBUTE_THREADS_PER_MULTIPROCESSOR = 39
 static struct card_contexts {
     pthread_mutex_t mutex; /* one change at a time, so that each is measured alone */
     struct handle_map charges;
-    CUcontext primary;
+    CUcontext primary; /* its handle, which outlasts a reset */
 } cards[MAX_CARDS];
 
 IN_FORKED_CHILD() {
@@ -78,10 +78,10 @@ static void discharge(int card, CUcontext context) {
     struct handle_map *charges = &cards[card].charges;
     struct record *entry = handle_map_find(charges, (uintptr_t)context);
     forget_cached_places();
-    if (!entry || !account_begin(card, 0))
+    if (!account_begin(card, 0))
         return;
-    uint64_t bytes = handle_map_remove(charges, entry).bytes;
-    holdings_drop(card, charges->count ? context : NULL); /* the last takes its green contexts' with it */
+    uint64_t bytes = entry ? handle_map_remove(charges, entry).bytes : 0;
+    holdings_drop(card, entry && !charges->count ? NULL : context); /* the last takes green contexts' too */
     account_end(card, 0, -(int64_t)bytes);
     account_growth_fits(card);
 }
@@ -152,10 +152,8 @@ static CUresult release_locked(CUresult (*real)(CUdevice), int card, CUdevice de
     CUresult result = real(device);
     CUcontext destroyed = primary_is_active(device) ? NULL : cards[card].primary;
     timings_resume(destroyed);
-    if (destroyed) {
-        cards[card].primary = NULL;
+    if (destroyed)
         discharge(card, destroyed);
-    }
     return result;
 }
 
@@ -164,14 +162,15 @@ HOOK(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device) {
     if (card == NO_CARD)
         return REAL(cuDevicePrimaryCtxRetain)(context, device);
     LOCK_SCOPE(&cards[card].mutex);
-    if (cards[card].primary)
+    if (handle_map_find(&cards[card].charges, (uintptr_t)cards[card].primary))
         return REAL(cuDevicePrimaryCtxRetain)(context, device);
     uint64_t reserved_bytes;
     if (!reserve(card, device, &reserved_bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = REAL(cuDevicePrimaryCtxRetain)(context, device);
-    cards[card].primary = result == CUDA_SUCCESS ? *context : NULL;
-    if (charge(card, device, cards[card].primary, reserved_bytes))
+    if (result == CUDA_SUCCESS)
+        cards[card].primary = *context;
+    if (charge(card, device, result == CUDA_SUCCESS ? *context : NULL, reserved_bytes))
         return result;
     release_locked(driver.cuDevicePrimaryCtxRelease_v2, card, device);
     return CUDA_ERROR_OUT_OF_MEMORY;

@@ -45,6 +45,7 @@ HOOK(cuMemPoolTrimTo, CUmemoryPool handle, size_t keep_bytes) {
 }
 
 static bool current_pool_of(CUstream stream, struct pool_id *pool) {
+    IGNORE_CAPTURES_IN_SCOPE();
     struct place place = place_of_stream(stream);
     pool->device = place.device;
     return place.context && driver.cuDeviceGetMemPool(&pool->handle, place.device) == CUDA_SUCCESS;
