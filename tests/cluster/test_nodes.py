@@ -86,11 +86,14 @@ def test_tenants_outlive_the_agent_and_new_pods_wait_for_it(cluster):
     )
 
 
-def test_the_agent_comes_back_after_a_kubelet_restart(cluster):
+def test_tenants_and_the_agent_outlive_a_kubelet_restart(cluster):
+    cluster.apply(pod("tenant", memory(2048), **ON_NODE2))
+    cluster.running("tenant")
     cluster.sandbox.restart_kubelet("node2")
     eventually(lambda: health(cluster) == [True, True])
     cluster.apply(pod("share", memory(1024), **ON_NODE2), pod("whole", {"nvidia.com/gpu": 1}, **ON_NODE2))
-    cluster.running("share", "whole")
+    tenant = cluster.running("tenant", "share", "whole")["tenant"]
+    assert tenant["status"]["containerStatuses"][0]["restartCount"] == 0
 
 
 def test_the_agent_mounts_the_driver_on_a_node_with_no_cdi_spec(cluster):
