@@ -45,6 +45,7 @@ def compile_program(source, *flags):
     """Builds a C program once for each content."""
     flags = [*map(str, flags), "-target", f"{platform.machine()}-linux-gnu.2.17"]
     content = b"".join(Path(name).read_bytes() for name in (str(source), *flags) if name.endswith(".c"))
+    content += b"".join(header.read_bytes() for header in sorted(REPOSITORY.glob("native/shim/*/*.h")))
     digest = hashlib.sha256(content + " ".join(flags).encode()).hexdigest()[:12]
     program = BUILD / f"{source.stem}-{digest}"
     if not program.exists():

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compute/contention.h"
 #include "compute/lending.h"
 #include "compute/pacing.h"
 #include "compute/timings.h"
@@ -18,9 +19,13 @@
 /* The scale is the ratio over about this much work, and starts at 1 with the weight of a little. */
 #define SCALE_WINDOW_NS (2.0 * SECOND)
 #define SCALE_PRIOR_NS (50.0 * MS)
+/* While NVML is too noisy to confirm a scale, it fades back to 1 over this time. */
+#define SCALE_MEMORY_NS (20.0 * SECOND)
 #define MIN_SCALE (1.0 / 64)
 #define MAX_SCALE 8.0
 
+/* Noisy errors are paid in parts, so that one misattributed sample does not stop a tenant for seconds. */
+enum { NOISY_ERROR_DIVISOR = 4 };
 enum { HISTORY = 64 }; /* polls: longer than a sample can be late */
 
 static struct bill {
@@ -29,7 +34,7 @@ static struct bill {
     _Atomic int64_t active_since_ns, last_launch_ns; /* wall clock; the first is 0 while quiet */
 
     /* The rest is the housekeeping thread's. */
-    int64_t polled_at_ns, sampled_until_ns, own_seen_ns, others_seen_ns;
+    int64_t polled_at_ns, sampled_until_ns, own_seen_ns;
     int64_t due_ns;   /* where `billed_ns` should be by NVML, after the corrections made so far */
     int64_t doubt_ns; /* busy time that NVML put down to nobody, and may be ours */
     int64_t learnt_estimated_ns, learnt_billed_ns;
@@ -71,7 +76,7 @@ static int64_t finished_by(const struct bill *bill, int64_t time_ns) {
     for (unsigned age = 1; age <= MIN(bill->polls, (unsigned)HISTORY); age++)
         if (bill->history[(bill->polls - age) % HISTORY].time_ns <= time_ns)
             return bill->history[(bill->polls - age) % HISTORY].finished_ns;
-    return INT64_MIN;
+    return bill->due_ns; /* unknown, so no error is found */
 }
 
 /* Time that is nobody's may be ours, unless the card was full: then it is that of a neighbour whom NVML
@@ -81,8 +86,6 @@ static void add_sample(struct bill *bill, const struct activity *activity) {
     int64_t nobodys_ns = MAX(activity->busy_ns - activity->own_ns - others_ns, 0);
     if (activity->own_ns)
         bill->own_seen_ns = activity->until_ns;
-    if (others_ns)
-        bill->others_seen_ns = activity->until_ns;
     bool named = activity->until_ns - bill->own_seen_ns < SEEN_FOR_NS;
     bill->due_ns += activity->own_ns;
     bill->doubt_ns = MIN(bill->doubt_ns, MAX_DOUBT_NS) + (named && is_saturated(activity) ? 0 : nobodys_ns);
@@ -90,33 +93,29 @@ static void add_sample(struct bill *bill, const struct activity *activity) {
 }
 
 /* Work is billed before it runs, so NVML's figure may lie anywhere between what had finished and what was
- * launched. Only the part outside that range is an error. */
+ * launched, give or take its noise. Only the part outside that range is an error. */
 static int64_t find_error_ns(int card, const struct activity *activity, struct backlog backlog) {
     struct bill *bill = &bills[card];
-    int64_t finished_ns = finished_by(bill, activity->until_ns), billed_ns = bill->billed_ns;
-    if (bill->due_ns < finished_ns) {
-        int64_t explained_ns = MIN(finished_ns - bill->due_ns, bill->doubt_ns);
+    int64_t noise_ns = contention_noise_ns(card);
+    int64_t overpaid_ns = finished_by(bill, activity->until_ns) - bill->due_ns;
+    if (overpaid_ns > 0) {
+        int64_t explained_ns = MIN(overpaid_ns, bill->doubt_ns);
         bill->doubt_ns -= explained_ns;
         bill->due_ns += explained_ns;
-        return bill->due_ns - finished_ns;
+        return -MAX(overpaid_ns - explained_ns - noise_ns, 0);
     }
-    if (bill->due_ns <= billed_ns || backlog.has_unestimated)
-        return 0;
-    if (activity->until_ns - bill->others_seen_ns > SEEN_FOR_NS)
-        return bill->due_ns - billed_ns;
-    /* On a shared card one sample can be wholly misattributed. It may slow the tenant, but not stop it. */
-    int64_t owed_ns = bill->due_ns - billed_ns,
-            half_earnings_ns = activity->length_ns * percent_allowed(card) / 200;
-    return MAX(MIN(owed_ns, half_earnings_ns), owed_ns - MAX_DOUBT_NS);
+    int64_t owed_ns = bill->due_ns - bill->billed_ns - noise_ns;
+    return backlog.has_unestimated ? 0 : MAX(owed_ns, 0);
 }
 
-static void learn_scale(struct bill *bill, int64_t error_ns) {
+static void learn_scale(struct bill *bill, int64_t error_ns, double trust) {
     int64_t estimated_ns = bill->estimated_ns, billed_ns = bill->billed_ns;
     double work_ns = (double)(estimated_ns - bill->learnt_estimated_ns);
     double kept = SCALE_WINDOW_NS / (SCALE_WINDOW_NS + MAX(work_ns, 0));
     bill->estimated_weight = MAX(bill->estimated_weight * kept + work_ns, 0);
     bill->true_weight =
         MAX(bill->true_weight * kept + (double)(billed_ns - bill->learnt_billed_ns + error_ns), 0);
+    bill->true_weight = bill->true_weight * trust + bill->estimated_weight * (1 - trust);
     bill->learnt_estimated_ns = estimated_ns;
     bill->learnt_billed_ns = billed_ns;
     double scale = (bill->true_weight + SCALE_PRIOR_NS) / (bill->estimated_weight + SCALE_PRIOR_NS);
@@ -132,11 +131,14 @@ static void poll_nvml(int card, int64_t now, struct backlog backlog) {
     struct activity activity;
     if (!activity_since(card, bill->sampled_until_ns, &activity))
         return;
+    contention_observe(card, &activity);
     add_sample(bill, &activity);
     int64_t error_ns = find_error_ns(card, &activity, backlog);
+    bool noisy = contention_noise_ns(card) > 0;
+    error_ns /= noisy ? NOISY_ERROR_DIVISOR : 1;
     bill->due_ns -= error_ns;
     pacing_adjust(card, error_ns);
-    learn_scale(bill, error_ns);
+    learn_scale(bill, error_ns, noisy ? SCALE_MEMORY_NS / (SCALE_MEMORY_NS + (double)activity.length_ns) : 1);
     lending_observe(card, &activity);
 }
 
@@ -146,6 +148,7 @@ static void start_afresh(int card, int64_t since_ns) {
     bill->due_ns = bill->billed_ns;
     bill->sampled_until_ns = bill->doubt_ns = bill->polls = 0;
     lending_end(card);
+    contention_forget(card);
 }
 
 bool billing_tick(int card) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compute/billing.h"
+#include "compute/contention.h"
 #include "core/cards.h"
 #include "core/ledger.h"
 #include "core/process.h"
@@ -46,7 +47,7 @@ void meter_follow_limits(void) {
 }
 
 static void take_timing(const struct timed_launch *launch, int64_t measured_ns) {
-    billing_amend(launch->card, measured_ns - launch->estimate_ns);
+    billing_amend(launch->card, contention_own_part_ns(launch->card, measured_ns) - launch->estimate_ns);
     if (PEEK(launch->cost->key) == launch->key)
         cost_learn(launch->cost, measured_ns);
 }
@@ -74,8 +75,10 @@ __attribute__((noinline)) static struct timing *admit_slowly(int card, uint64_t 
         return NULL;
     struct cost *cost = cost_claim(meter->costs, key);
     await_estimate(card, cost, key);
-    struct timed_launch launch = {
-        .card = card, .cost = cost, .key = key, .estimate_ns = PEEK(cost->estimate_ns)};
+    struct timed_launch launch = {.card = card,
+                                  .cost = cost,
+                                  .key = key,
+                                  .estimate_ns = contention_own_part_ns(card, PEEK(cost->estimate_ns))};
     launch.billed_before_ns =
         billing_admit(card, atomic_exchange(&meter->unbilled_ns, 0) + launch.estimate_ns);
     int16_t untimed_left = PEEK(cost->untimed_left);

@@ -12,7 +12,7 @@ struct timed_launch {
     int card;
     struct cost *cost;
     uint64_t key;
-    int64_t estimate_ns;      /* as charged; 0 if there was none */
+    int64_t estimate_ns;      /* as billed; 0 if there was none */
     int64_t billed_before_ns; /* the card's running total ahead of this launch */
 };
 

@@ -58,18 +58,18 @@ static void split_by_process(int card, struct activity *activity) {
 
 bool activity_since(int card, int64_t since_ns, struct activity *activity) {
     *activity = (struct activity){.until_ns = since_ns};
-    int64_t periods = 0, percents = 0;
+    int64_t percents = 0;
     for (unsigned i = 0, count = read_samples(card, since_ns); i < count; i++) {
         if ((int64_t)samples[i].time_us * US > since_ns) {
             activity->until_ns = MAX(activity->until_ns, (int64_t)samples[i].time_us * US);
             percents += MIN(samples[i].percent, 100);
-            periods++;
+            activity->periods++;
         }
     }
-    if (!periods)
+    if (!activity->periods)
         return false;
     activity->length_ns = activity->until_ns - since_ns;
-    activity->busy_ns = activity->length_ns / 100 * percents / periods;
+    activity->busy_ns = activity->length_ns / 100 * percents / activity->periods;
     split_by_process(card, activity);
     return true;
 }

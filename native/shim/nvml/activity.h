@@ -11,6 +11,7 @@
 struct activity {
     int64_t until_ns; /* on the wall clock, as NVML's timestamps are */
     int64_t length_ns;
+    int periods;
     int64_t busy_ns;
     int64_t own_ns;        /* put down to this process */
     int64_t siblings_ns;   /* to the tenant's others */

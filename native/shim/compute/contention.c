@@ -1,0 +1,88 @@
+#include "compute/contention.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "compute/lending.h"
+#include "core/process.h"
+#include "core/share.h"
+#include "core/units.h"
+
+/* A shorter timing cannot hold anyone's whole time slice. */
+#define SHORTEST_SLICE_NS MS
+#define SEEN_FOR_NS (10 * SECOND)
+/* The first few samples may all have gone to this process by chance. */
+#define PROOF_OF_SOLITUDE_NS (2 * SECOND)
+#define BUSY_WINDOW_NS (1.0 * SECOND)
+#define NOISE_WINDOW_NS (60.0 * SECOND)
+#define STANDARD_DEVIATIONS 2.5
+
+/* All but `stretch` is the housekeeping thread's. */
+static struct contention {
+    _Atomic double stretch; /* others' time within a long launch, for each unit of its own */
+    int64_t observed_ns, observed_until_ns, neighbour_seen_ns, others_seen_ns, split_seen_ns;
+    double busy_ns, length_ns; /* fading sums */
+    double variance;           /* of NVML's running total, in square nanoseconds */
+} cards[MAX_CARDS];
+
+IN_FORKED_CHILD() {
+    memset(cards, 0, sizeof cards);
+}
+
+void contention_forget(int card) {
+    cards[card].busy_ns = cards[card].length_ns = cards[card].variance = 0;
+    cards[card].observed_ns = 0;
+}
+
+bool contention_has_neighbour(int card, int64_t within_ns) {
+    return cards[card].observed_until_ns - cards[card].neighbour_seen_ns <= within_ns;
+}
+
+/* The card's busy time is exact, and a tenant that the cap matters to uses its cap; the rest is the others'.
+ * On a full card the lighter user always shares its turns, and on an idle one the two meet by chance. This
+ * joins those two cases. NVML corrects what it misses, such as several busy neighbours. */
+static double estimate_stretch(double busy, double own) {
+    double others = MAX(busy - own, 0);
+    return others / (1 - MIN(own, others));
+}
+
+/* A sample that goes to one process by chance is a coin toss for all of its busy time. */
+static void add_noise(struct contention *state, const struct activity *activity, double own) {
+    int64_t now = activity->until_ns, rounding_ns = activity->length_ns / 50;
+    if (activity->periods == 1 && activity->own_ns && activity->own_ns < activity->busy_ns - rounding_ns)
+        state->split_seen_ns = now;
+    double busy_ns = (double)activity->busy_ns;
+    state->variance *= NOISE_WINDOW_NS / (NOISE_WINDOW_NS + (double)activity->length_ns);
+    state->variance += busy_ns * busy_ns * own * (1 - own) / activity->periods;
+    bool alone = now - state->others_seen_ns > SEEN_FOR_NS && state->observed_ns > PROOF_OF_SOLITUDE_NS;
+    if (alone || now - state->split_seen_ns < SEEN_FOR_NS)
+        state->variance = 0;
+}
+
+void contention_observe(int card, const struct activity *activity) {
+    struct contention *state = &cards[card];
+    int64_t unexplained_ns = activity->busy_ns - activity->own_ns - activity->siblings_ns;
+    bool unlisted_neighbour = is_saturated(activity) && unexplained_ns > activity->length_ns / 10;
+    state->observed_ns += activity->length_ns;
+    state->observed_until_ns = activity->until_ns;
+    if (activity->neighbours_ns || unlisted_neighbour)
+        state->neighbour_seen_ns = activity->until_ns;
+    if (activity->neighbours_ns || activity->siblings_ns || unlisted_neighbour)
+        state->others_seen_ns = activity->until_ns;
+
+    double kept = BUSY_WINDOW_NS / (BUSY_WINDOW_NS + (double)activity->length_ns);
+    state->busy_ns = state->busy_ns * kept + (double)activity->busy_ns;
+    state->length_ns = state->length_ns * kept + (double)activity->length_ns;
+    double own = percent_allowed(card) / 100.0, busy = state->busy_ns / state->length_ns;
+    state->stretch = contention_has_neighbour(card, SEEN_FOR_NS) ? estimate_stretch(busy, own) : 0;
+    add_noise(state, activity, share.compute_percent[card] / 100.0);
+}
+
+int64_t contention_own_part_ns(int card, int64_t elapsed_ns) {
+    return elapsed_ns < SHORTEST_SLICE_NS ? elapsed_ns
+                                          : (int64_t)((double)elapsed_ns / (1 + cards[card].stretch));
+}
+
+int64_t contention_noise_ns(int card) {
+    return (int64_t)(STANDARD_DEVIATIONS * sqrt(cards[card].variance));
+}

@@ -1,0 +1,18 @@
+/* What other processes on a card do to the shim's two measurements: their time slices lengthen event
+ * timings, and they make NVML's split by process a matter of chance. */
+#ifndef GPUPOOL_CONTENTION_H
+#define GPUPOOL_CONTENTION_H
+
+#include "nvml/activity.h"
+
+void contention_observe(int card, const struct activity *activity);
+void contention_forget(int card);
+
+/* Whether another tenant has used the card in the last samples. */
+bool contention_has_neighbour(int card, int64_t within_ns);
+/* The part of a launch's elapsed time that was probably its own. */
+int64_t contention_own_part_ns(int card, int64_t elapsed_ns);
+/* How far NVML's running total for this process may be off by chance alone. */
+int64_t contention_noise_ns(int card);
+
+#endif
