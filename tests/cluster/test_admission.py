@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from gpupool.model.names import GUARDED_ANNOTATIONS
 from tests.cluster.driving import AGENT, SYSTEM, cards_in, memory, pod, workload
 from tests.support.waiting import eventually
 
@@ -35,6 +36,11 @@ def test_half_a_card_works_in_a_pod_a_job_and_a_deployment(cluster):
     cluster.apply(workload("Deployment", "web", {"nvidia.com/gpu": 1}))
     template = cluster.get("deployment", "web")["spec"]["template"]
     assert template["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "1"}
+
+
+def test_a_pod_that_asks_for_zero_gpus_runs_under_gpupools_scheduler(cluster):
+    cluster.apply(pod("zero", {"nvidia.com/gpu": 0}, schedulerName="gpupool"))
+    assert cluster.running("zero")["zero"]["metadata"]["annotations"].keys().isdisjoint(GUARDED_ANNOTATIONS)
 
 
 def test_applying_a_pod_again_does_not_hide_a_real_edit(cluster):

@@ -21,6 +21,7 @@ class ScriptedApi:
         self.pods, self.in_flight, self.events = {}, [], []
         self.delay_bindings = False
         self.leader = None
+        self.forbidden_suffixes = ()
         self._versions = itertools.count(1)
 
     def add(self, name, asks, **fields):
@@ -45,7 +46,9 @@ class ScriptedApi:
         return self.pod(path.rpartition("/")[2])
 
     async def patch(self, path, body):
-        name = path.rpartition("/")[2]
+        if path.endswith(self.forbidden_suffixes):
+            raise ApiError(403, "denied by a policy")
+        name = path.removesuffix("/status").rpartition("/")[2]
         self._find(name)["metadata"]["annotations"] |= body["metadata"]["annotations"]
         self.touch(name)
         return msgspec.json.encode(self.pods[name])

@@ -17,6 +17,10 @@ from tests.support.builders import grant, request, share
 MOST = request(share(10000))
 
 
+def subject(name):
+    return Metadata(name=name, namespace="team", uid=f"uid-{name}")
+
+
 @pytest.fixture
 def api():
     return ScriptedApi()
@@ -27,7 +31,7 @@ async def test_a_reservation_counts_before_it_is_bound(api):
     assert isinstance(term.filter(api.add("first", MOST), ["a"]), Grant)
     assert term.filter(api.add("second", MOST), ["a"]).code == "InsufficientMemory"
     assert isinstance(term.filter(api.pod("first"), ["a"]), Grant), "a second filter replaces the first"
-    await term.binder.bind("uid-first", "a")
+    await term.binder.bind(subject("first"), "a")
     assert api.grants() == [grant("a-0", 10000)]
 
 
@@ -38,14 +42,14 @@ async def test_a_reservation_that_is_never_bound_expires(api):
     await term.binder.sweep()
     assert term.pool.find(MOST, ["a"])
     with pytest.raises(GpupoolError, match="no reservation"):
-        await term.binder.bind("uid-first", "a")
+        await term.binder.bind(subject("first"), "a")
 
 
 async def test_a_pod_that_changed_since_the_filter_is_still_bound(api):
     term = await start_leader(api)
     term.filter(api.add("first", MOST), ["a"])
     api.touch("first")
-    await term.binder.bind("uid-first", "a")
+    await term.binder.bind(subject("first"), "a")
     assert len(api.grants()) == 1
 
 
@@ -54,7 +58,7 @@ async def test_a_namesake_does_not_get_its_predecessors_grant(api):
     term.filter(api.add("first", MOST), ["a"])
     api.add("first", request(share(1)), uid="another")
     with pytest.raises(GpupoolError, match="gone"):
-        await term.binder.bind("uid-first", "a")
+        await term.binder.bind(subject("first"), "a")
     assert api.grants() == []
     assert term.pool.find(MOST, ["a"])
 
@@ -63,7 +67,7 @@ async def bind_without_answer(api, term):
     term.filter(api.add("first", MOST), ["a"])
     api.delay_bindings = True
     with pytest.raises(ApiError):
-        await term.binder.bind("uid-first", "a")
+        await term.binder.bind(subject("first"), "a")
     api.delay_bindings = False
 
 
@@ -88,12 +92,33 @@ async def test_a_dead_leaders_late_binding_is_refused(api):
         api.land(api.in_flight[0])
 
 
+async def test_a_policy_against_updates_does_not_keep_a_pod_from_being_fenced(api):
+    await bind_without_answer(api, await start_leader(api))
+    api.forbidden_suffixes = ("/first",)
+    await start_leader(api)
+    with pytest.raises(ApiError):
+        api.land(api.in_flight[0])
+
+
+async def test_a_pod_that_no_write_reaches_is_waited_out(api, monkeypatch):
+    term = await start_leader(api)
+    await bind_without_answer(api, term)
+    api.forbidden_suffixes = ("/first", "/status")
+    for seconds, freed in [(59, False), (2, True)]:
+        term.pool.clock.now += seconds
+        await term.binder.sweep()
+        assert bool(term.pool.find(MOST, ["a"])) == freed
+    monkeypatch.setattr("gpupool.controller.term.REQUEST_LIFE_S", 0)
+    await start_leader(api)
+    assert api.events == [("first", "CannotBeFenced")]
+
+
 async def test_a_deposed_leader_cannot_bind_even_a_pod_that_its_successor_never_stamped(api):
     old = await start_leader(api)
     await start_leader(api)
     old.filter(api.add("late", MOST), ["a"])
     with pytest.raises(GpupoolError, match="no longer leads"):
-        await old.binder.bind("uid-late", "a")
+        await old.binder.bind(subject("late"), "a")
 
 
 async def test_no_pod_is_bound_to_a_node_whose_agent_has_left(api):
@@ -101,7 +126,7 @@ async def test_no_pod_is_bound_to_a_node_whose_agent_has_left(api):
     term.filter(api.add("first", MOST), ["a"])
     term.pool.agents.changed(Lease(Metadata(name="a")))
     with pytest.raises(GpupoolError, match="agent"):
-        await term.binder.bind("uid-first", "a")
+        await term.binder.bind(subject("first"), "a")
     assert term.filter(api.pod("first"), ["a"]).code == "NodesNotServing"
 
 
@@ -179,7 +204,7 @@ async def take_step(api, terms, term, step, name, new_uid):
     elif step == "filter":
         term.filter(api.pod(name), ["a"])
     elif step.startswith("bind"):
-        await term.binder.bind(api.pod(name).metadata.uid, "a")
+        await term.binder.bind(api.pod(name).metadata, "a")
     elif step == "land" and api.in_flight:
         api.land(api.in_flight.pop())
     elif step == "watch":

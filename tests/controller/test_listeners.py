@@ -65,5 +65,7 @@ async def test_the_extender_answers_in_kube_schedulers_words():
 
         assert await filtered("first") == {"NodeNames": ["a"]}
         assert (await filtered("second"))["FailedAndUnresolvableNodes"]["a"].startswith("InsufficientMemory")
-        answer = await client.post("/bind", json={"PodName": "second", "PodUID": "uid-second", "Node": "a"})
+        answer = await client.post(
+            "/bind", json={"PodName": "second", "PodNamespace": "team", "PodUID": "uid-second", "Node": "a"}
+        )
         assert "no reservation" in (await answer.json())["Error"]

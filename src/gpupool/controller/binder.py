@@ -5,11 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from gpupool.controller.pool import Pool, Reservation
-from gpupool.controller.stamps import Stamper, read_again
+from gpupool.controller.stamps import REQUEST_LIFE_S, Stamper, StampRefusedError
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Pod
+from gpupool.kube.objects import Metadata, Pod
+from gpupool.kube.pods import read_again
 from gpupool.model import stored
+from gpupool.model.grant import Grant
 from gpupool.model.names import GRANT_ANNOTATION
 
 log = logging.getLogger(__name__)
@@ -27,9 +29,14 @@ class Binder:
     ) -> None:
         self._api, self._pool, self._stamper, self._still_leading = api, pool, stamper, still_leading
 
-    async def bind(self, pod_uid: str, node: str) -> None:
-        reservation = self._pool.reservations.get(pod_uid)
-        if reservation is None or reservation.grant.node != node or self._pool.is_committed(pod_uid):
+    async def bind(self, subject: Metadata, node: str) -> None:
+        reservation = self._pool.reservations.get(subject.uid)
+        if reservation is None:
+            # kube-scheduler also sends pods that name a GPU resource only to ask for 0 of it.
+            pod = await read_again(self._api, Pod(subject))
+            if pod and not pod.asks_for_cards:
+                return await self._api.create(f"{pod.path}/binding", _binding(pod, node, None))
+        if reservation is None or reservation.grant.node != node or self._pool.is_committed(subject.uid):
             raise GpupoolError(
                 f"gpupool holds no reservation for this pod on {node}; it will be placed again"
             )
@@ -53,7 +60,7 @@ class Binder:
                 raise GpupoolError(f"{node} takes no pods now: {reason}")
             reservation.binding_sent = True
             try:
-                await self._api.create(f"{pod.path}/binding", _binding(pod, reservation))
+                await self._api.create(f"{pod.path}/binding", _binding(pod, node, reservation.grant))
             except ApiError as error:
                 reservation.binding_sent = not error.changed_nothing
                 if not error.conflict:
@@ -85,7 +92,7 @@ class Binder:
     async def _settle(self, reservation: Reservation) -> None:
         """A Binding that got no answer may still land, so the pod is fenced before its room is freed."""
         try:
-            pod = await self._stamper.stamp(reservation.pod)
+            pod = await self._fence(reservation)
         except ApiError as error:
             log.warning(
                 "keeping the room of %s until its state is known: %s", reservation.pod.full_name, error
@@ -96,8 +103,16 @@ class Binder:
         else:
             reservation.made_at = self._pool.clock()
 
+    async def _fence(self, reservation: Reservation) -> Pod | None:
+        try:
+            return await self._stamper.stamp(reservation.pod)
+        except StampRefusedError:
+            if self._pool.clock() - reservation.made_at < REQUEST_LIFE_S:
+                raise
+            return await read_again(self._api, reservation.pod)
 
-def _binding(pod: Pod, reservation: Reservation) -> dict[str, object]:
+
+def _binding(pod: Pod, node: str, grant: Grant | None) -> dict[str, object]:
     return {
         "apiVersion": "v1",
         "kind": "Binding",
@@ -105,7 +120,7 @@ def _binding(pod: Pod, reservation: Reservation) -> dict[str, object]:
             "name": pod.metadata.name,
             "uid": pod.metadata.uid,
             "resourceVersion": pod.metadata.resource_version,
-            "annotations": {GRANT_ANNOTATION: stored.encode(reservation.grant)},
+            "annotations": {GRANT_ANNOTATION: stored.encode(grant)} if grant else {},
         },
-        "target": {"apiVersion": "v1", "kind": "Node", "name": reservation.grant.node},
+        "target": {"apiVersion": "v1", "kind": "Node", "name": node},
     }

@@ -8,7 +8,7 @@ from aiohttp import web
 from gpupool.controller import messages
 from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
-from gpupool.kube.objects import Pod
+from gpupool.kube.objects import Metadata, Pod
 from gpupool.scheduling.refusal import Refusal
 
 
@@ -18,6 +18,8 @@ class _FilterArgs(msgspec.Struct, rename="pascal"):
 
 
 class _BindArgs(msgspec.Struct, rename="pascal"):
+    pod_name: str
+    pod_namespace: str
     pod_uid: str = msgspec.field(name="PodUID")
     node: str
 
@@ -25,6 +27,8 @@ class _BindArgs(msgspec.Struct, rename="pascal"):
 def extender_app(serving_term: Callable[[], Awaitable[Term]]) -> web.Application:
     async def filter_nodes(request: web.Request) -> web.Response:
         arguments = await messages.read(request, _FilterArgs)
+        if not arguments.pod.asks_for_cards:
+            return messages.reply({"NodeNames": arguments.node_names})
         try:
             outcome = (await serving_term()).filter(arguments.pod, arguments.node_names)
         except GpupoolError as error:
@@ -37,8 +41,9 @@ def extender_app(serving_term: Callable[[], Awaitable[Term]]) -> web.Application
 
     async def bind(request: web.Request) -> web.Response:
         arguments = await messages.read(request, _BindArgs)
+        subject = Metadata(name=arguments.pod_name, namespace=arguments.pod_namespace, uid=arguments.pod_uid)
         try:
-            await (await serving_term()).binder.bind(arguments.pod_uid, arguments.node)
+            await (await serving_term()).binder.bind(subject, arguments.node)
         except GpupoolError as error:
             return messages.reply({"Error": str(error)})
         return messages.reply({})

@@ -7,15 +7,24 @@ every Binding prepared before it. The same write makes kube-scheduler try the po
 import asyncio
 import itertools
 import secrets
+from http import HTTPStatus
 
 import msgspec
 
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import PODS, UNFINISHED, Pod
+from gpupool.kube.pods import read_again
 from gpupool.kube.watch import list_all
 from gpupool.model.names import EPOCH_ANNOTATION
 
 STAMPS_AT_ONCE = 16
+REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+# For a pod that cannot be stamped, time is the only fence: the API server gives a request up after this long.
+REQUEST_LIFE_S = 60
+
+
+class StampRefusedError(ApiError):
+    """An admission policy forbids every write to the pod."""
 
 
 class Stamper:
@@ -27,34 +36,35 @@ class Stamper:
 
     async def stamp(self, pod: Pod) -> Pod | None:
         """The pod as it is after the write, or None if it is gone."""
-        patch = {"metadata": {"annotations": {EPOCH_ANNOTATION: f"{self._epoch}.{next(self._sequence)}"}}}
         async with self._slots:
             current = await read_again(self._api, pod)
-            if current is None or current.spec.node_name:
-                return current
+            if current is not None and not current.spec.node_name:
+                current = await self._write(pod)
+        return current if current and current.metadata.uid == pod.metadata.uid else None
+
+    async def stamp_all_unbound(self) -> list[tuple[Pod, StampRefusedError]]:
+        """Afterwards, no Binding from an earlier leader can land, except on the pods returned."""
+        unbound, _ = await list_all(self._api, PODS, Pod, {"fieldSelector": f"spec.nodeName=,{UNFINISHED}"})
+        pods = [pod for pod in unbound if pod.asks_for_cards]
+        refused = []
+        outcomes = await asyncio.gather(*map(self.stamp, pods), return_exceptions=True)
+        for pod, outcome in zip(pods, outcomes, strict=True):
+            if isinstance(outcome, StampRefusedError):
+                refused.append((pod, outcome))
+            elif isinstance(outcome, BaseException):
+                raise outcome
+        return refused
+
+    async def _write(self, pod: Pod) -> Pod | None:
+        patch = {"metadata": {"annotations": {EPOCH_ANNOTATION: f"{self._epoch}.{next(self._sequence)}"}}}
+        # A policy that came after the pod may refuse any update of it, but few look at its status.
+        for path in (pod.path, f"{pod.path}/status"):
             try:
-                current = msgspec.json.decode(await self._api.patch(pod.path, patch), type=Pod)
+                return msgspec.json.decode(await self._api.patch(path, patch), type=Pod)
             except ApiError as error:
                 if error.not_found:
                     return None
-                raise
-        return current if current.metadata.uid == pod.metadata.uid else None
-
-    async def stamp_all_unbound(self) -> None:
-        """Afterwards, no Binding from an earlier leader can land."""
-        pods, _ = await list_all(self._api, PODS, Pod, {"fieldSelector": f"spec.nodeName=,{UNFINISHED}"})
-        stamps = [self.stamp(pod) for pod in pods if pod.asks_for_cards]
-        for outcome in await asyncio.gather(*stamps, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-
-
-async def read_again(api: ApiClient, pod: Pod) -> Pod | None:
-    """None if the pod is gone, even if another has taken its name."""
-    try:
-        current = await api.get(pod.path, Pod)
-    except ApiError as error:
-        if error.not_found:
-            return None
-        raise
-    return current if current.metadata.uid == pod.metadata.uid else None
+                if error.status not in REFUSALS:
+                    raise
+                refusal = StampRefusedError(error.status, str(error))
+        raise refusal

@@ -9,7 +9,7 @@ from gpupool.controller.binder import Binder
 from gpupool.controller.overruns import OverrunEvictor
 from gpupool.controller.pool import Pool
 from gpupool.controller.settings import ControllerSettings
-from gpupool.controller.stamps import Stamper
+from gpupool.controller.stamps import REQUEST_LIFE_S, Stamper
 from gpupool.controller.waiting import WaitingRoom
 from gpupool.errors import GpupoolError
 from gpupool.kube import objects
@@ -80,10 +80,17 @@ class Term:
     async def fence(self) -> None:
         while True:
             try:
-                return await self._stamper.stamp_all_unbound()
+                refused = await self._stamper.stamp_all_unbound()
+                break
             except ApiError as error:
                 log.error("cannot place pods until every unbound GPU pod is stamped: %s", error)
                 await asyncio.sleep(RETRY_S)
+        for pod, refusal in refused:
+            delay = f"delays each start of gpupool's controller by {REQUEST_LIFE_S} s"
+            message = f"this pod cannot be annotated, which {delay}. Delete it. {refusal}"
+            self._events.record("Pod", pod.metadata, "CannotBeFenced", message)
+        if refused:
+            await asyncio.sleep(REQUEST_LIFE_S)
 
     def _watches(self) -> tuple[Watch[Pod], Watch[GpuNode], Watch[Lease]]:
         pool = self.pool

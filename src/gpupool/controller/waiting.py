@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from gpupool.controller.pool import Pool
-from gpupool.controller.stamps import Stamper
+from gpupool.controller.stamps import Stamper, StampRefusedError
 from gpupool.kube.client import ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.objects import Pod
@@ -73,7 +73,8 @@ class WaitingRoom:
                 self.discard(waiter.pod)
         except ApiError as error:
             log.warning("waking %s: %s", waiter.pod.full_name, error)
-            waiter.woken = False
+            # One that no write can wake is left to kube-scheduler, which tries it at the next cluster event.
+            waiter.woken = isinstance(error, StampRefusedError)
 
 
 def _queue_order(waiter: _Waiter) -> tuple[int, str]:
