@@ -111,6 +111,12 @@ def test_nvidias_runtime_is_used_once_it_has_served_the_agent(tmp_path, monkeypa
     lay_out(tmp_path)
     monkeypatch.setattr(delivery, "LIBRARY_DIRS", (str(tmp_path / MULTIARCH_DIR[1:]),))
     assert choose_method(Delivery.AUTO, find_driver(tmp_path), [T4], "containerd://1.7.0") is Delivery.RUNTIME
+    put(
+        tmp_path,
+        delivery.TOOLKIT_CONFIGS[0],
+        "accept-nvidia-visible-devices-envvar-when-unprivileged = false",
+    )
+    assert choose_method(Delivery.AUTO, find_driver(tmp_path), [T4], "containerd://1.7.0") is Delivery.AGENT
 
 
 def test_demanding_cdi_without_a_spec_names_the_fix(tmp_path):
@@ -126,7 +132,7 @@ def test_device_nodes_and_the_variable_are_always_set(tmp_path, method, visible)
     lay_out(tmp_path)
     edits = DriverDelivery(find_driver(tmp_path), VERSION, method).edits([T4])
     assert set(edits.device_nodes) == {"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia3"}
-    assert edits.variables == {"NVIDIA_VISIBLE_DEVICES": visible}
+    assert edits.variables["NVIDIA_VISIBLE_DEVICES"] == visible
 
 
 UID = "0a1b2c3d-0000-4000-8000-0123456789ab"

@@ -8,17 +8,22 @@ from gpupool.model.names import WHOLE_CARD_RESOURCE
 from tests.support.builders import pod
 
 
-@pytest.mark.parametrize("device_id", ["GPU-1", "GPU-1::3", "1"])
-async def test_a_pod_from_another_plugin_keeps_its_card_until_it_ends(tmp_path, device_id):
+@pytest.mark.parametrize(
+    ("device_id", "first_card_mib"),
+    [("GPU-1", 0), ("GPU-1::3", 0), ("GPU-1-7", 0), ("1", 0), ("nvidia6", 0), ("?", 14972)],
+)
+async def test_a_pod_from_another_plugin_keeps_its_card_until_it_ends(tmp_path, device_id, first_card_mib):
     async def holdings():
         return {("team", "old"): {("main", WHOLE_CARD_RESOURCE): [device_id]}}
 
-    facts = {f"GPU-{n}": SimpleNamespace(uuid=f"GPU-{n}", index=n, usable_mib=14972) for n in (0, 1)}
+    facts = {
+        f"GPU-{n}": SimpleNamespace(uuid=f"GPU-{n}", index=n, minor=5 + n, usable_mib=14972) for n in (0, 1)
+    }
     machine = SimpleNamespace(facts=facts, readings={})
     occupancy = Occupancy(None, "a", SimpleNamespace(holdings=holdings), machine, TenantStore(tmp_path))
     occupancy.pods.objects["uid-old"] = pod("old", nodeName="a")
     await occupancy.find_inherited_cards()
-    assert [occupancy.unaccounted_mib(uuid) for uuid in facts] == [0, 14972]
+    assert [occupancy.unaccounted_mib(uuid) for uuid in facts] == [first_card_mib, 14972]
     occupancy.pods.objects.clear()
     await occupancy.find_inherited_cards()
     assert occupancy.unaccounted_mib("GPU-1") == 0

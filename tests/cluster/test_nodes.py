@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.cluster.driving import AGENT, SYSTEM, cards_in, memory, pod, stranger
 from tests.support.waiting import eventually
@@ -57,18 +58,7 @@ def test_only_an_xid_that_blames_the_card_takes_it_out_and_it_returns_by_itself(
 def test_tenants_outlive_the_agent_and_new_pods_wait_for_it(cluster):
     cluster.apply(pod("tenant", memory(2048), **ON_NODE2))
     cluster.running("tenant")
-    away = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["node2"]}
-    terms = {
-        "requiredDuringSchedulingIgnoredDuringExecution": {
-            "nodeSelectorTerms": [{"matchExpressions": [away]}]
-        }
-    }
-
-    def set_affinity(affinity):
-        patch = json.dumps({"spec": {"template": {"spec": {"affinity": affinity}}}})
-        cluster.kubectl("patch", "daemonset/gpupool-agent", "--type=merge", "-p", patch, namespace=SYSTEM)
-
-    set_affinity({"nodeAffinity": terms})
+    cluster.kubectl("label", "node", "node2", "gpupool.io/agent=paused")
     try:
         eventually(
             lambda: not cluster.pods("-l", AGENT, "--field-selector=spec.nodeName=node2", namespace=SYSTEM)
@@ -79,8 +69,7 @@ def test_tenants_outlive_the_agent_and_new_pods_wait_for_it(cluster):
         assert cluster.exec("tenant", "cuda-client", "alloc", "2049", check=False).returncode == 1
         assert cluster.exec("tenant", "cuda-client", "alloc", "1024").returncode == 0
     finally:
-        set_affinity(None)
-        cluster.kubectl("rollout", "status", "daemonset/gpupool-agent", namespace=SYSTEM)
+        cluster.kubectl("label", "node", "node2", "gpupool.io/agent-")
     assert (
         cluster.running("tenant", "newcomer")["tenant"]["status"]["containerStatuses"][0]["restartCount"] == 0
     )
@@ -94,6 +83,28 @@ def test_tenants_and_the_agent_outlive_a_kubelet_restart(cluster):
     cluster.apply(pod("share", memory(1024), **ON_NODE2), pod("whole", {"nvidia.com/gpu": 1}, **ON_NODE2))
     tenant = cluster.running("tenant", "share", "whole")["tenant"]
     assert tenant["status"]["containerStatuses"][0]["restartCount"] == 0
+
+
+def test_a_rejected_pod_does_not_confuse_the_agent_of_an_older_kubelet(cluster):
+    """The gate brings back what kubelets before 1.34 do: list pods that they have rejected."""
+    config = "/etc/kubernetes/kubelet.yaml"
+    original = cluster.run("cat", config, node="node2").stdout
+
+    def restart_with(text):
+        cluster.run("sh", "-c", f"cat > {config}", stdin=text, node="node2")
+        cluster.sandbox.restart_kubelet("node2")
+        eventually(lambda: health(cluster) == [True, True])
+
+    gates = {"featureGates": {"KubeletPodResourcesListUseActivePods": False}}
+    restart_with(json.dumps(yaml.safe_load(original) | gates))
+    try:
+        forbidden = {"securityContext": {"sysctls": [{"name": "kernel.msgmax", "value": "1"}]}}
+        pods = [pod(f"p{n}", memory(1000 + n), **ON_NODE2, **(forbidden if n % 2 else {})) for n in range(7)]
+        cluster.apply(*pods)
+        for number in range(0, 7, 2):
+            assert list(cards_in(cluster.logs(f"p{number}")).values()) == [1000 + number]
+    finally:
+        restart_with(original)
 
 
 def test_the_agent_mounts_the_driver_on_a_node_with_no_cdi_spec(cluster):

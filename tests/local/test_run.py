@@ -188,6 +188,15 @@ def test_pids_that_cannot_be_matched_are_not_taken_for_strangers(desk):
     assert [process.stdout.readline(), process.stdout.readline()] == ["fits\n", "done\n"]
 
 
+@needs_root
+def test_an_agent_started_inside_a_container_serves_callers_outside(desk):
+    inside = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    assert desk.start(*inside, *GPUPOOL, "run", "--", "sh", "-c", "echo started; exec cat").stdout.readline()
+    desk.share()
+    desk.share()
+    assert len(desk.card()["tenants"]) == 3
+
+
 def test_the_agent_answers_nonsense_with_an_error_and_goes_on(desk):
     desk.share()
     for nonsense in (b"{\n", b'{"type": "Attach"}\n', b"\xff" * 70_000 + b"\n"):

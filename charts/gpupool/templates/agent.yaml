@@ -28,6 +28,16 @@ spec:
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ . | quote }}
       {{- end }}
+      # The agent keeps the driver open, so it must leave for a reset or a driver upgrade.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: gpupool.io/agent, operator: NotIn, values: [paused]}
+                  {{- range list "device-plugin" "client" }}
+                  - {key: nvidia.com/gpu.deploy.{{ . }}, operator: NotIn, values: [paused-for-driver-upgrade, paused-for-mig-change]}
+                  {{- end }}
       # NVML names processes by the node's PIDs.
       hostPID: true
       containers:

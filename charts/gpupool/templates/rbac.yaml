@@ -54,7 +54,7 @@ kind: ClusterRole
 metadata: {{- include "gpupool.clusterMetadata" (list . "gpupool-agent") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpupool.io], resources: [gpunodes], verbs: [create, patch]}
   # The kubelet's list of pods. Before 1.33 it has no right of its own.

@@ -14,7 +14,8 @@ from gpupool.agent.machine import Machine
 from gpupool.agent.tenants import Tenant, TenantStore
 from gpupool.dialects import DialectSettings, application_variables
 from gpupool.errors import GpupoolError
-from gpupool.kube.client import ApiError
+from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.pods import read_again
 from gpupool.model import stored
 from gpupool.model.names import REQUEST_ANNOTATION, WHOLE_CARD_RESOURCE
 from gpupool.model.request import Request
@@ -24,11 +25,13 @@ log = logging.getLogger(__name__)
 # A refusal fails the pod for good, so the kubelet's picture gets time to settle.
 IDENTIFY_S = 15
 IDENTIFY_RETRY_S = 0.2
+STATUS_LAG_S = 3
 
 
 class Allocator:
     def __init__(
         self,
+        api: ApiClient,
         kubelet: Kubelet,
         machine: Machine,
         tenants: TenantStore,
@@ -37,7 +40,7 @@ class Allocator:
         delivery: DriverDelivery,
         dialects: DialectSettings,
     ) -> None:
-        self._kubelet, self._machine, self._tenants = kubelet, machine, tenants
+        self._api, self._kubelet, self._machine, self._tenants = api, kubelet, machine, tenants
         self._enforcer, self._shim_dir, self._dialects = enforcer, shim_dir, dialects
         self.delivery = delivery
         self._served_lately: set[tuple[str, str]] = set()
@@ -95,21 +98,35 @@ class Allocator:
         return edits
 
     async def _identify(self, resource: str, count: int) -> Candidate:
-        deadline = time.monotonic() + IDENTIFY_S
+        started = time.monotonic()
         while True:
             try:
                 found = await self._candidates(resource, count)
+                if len(found) > 1:
+                    found = await self._not_rejected(found, time.monotonic() - started > STATUS_LAG_S)
                 if len(found) == 1:
                     return found[0]
-                # Before 1.34, a pod that the kubelet has just rejected looks active for a moment.
                 cause = f"it could be {' or '.join(map(str, found))}" if found else "no pod is waiting for it"
             except ApiError as error:
                 cause = str(error)
-            if time.monotonic() > deadline:
+            if time.monotonic() - started > IDENTIFY_S:
                 raise GpupoolError(
                     f"UnknownPod: gpupool cannot tell whose request this is: {cause}. Create it again."
                 )
             await asyncio.sleep(IDENTIFY_RETRY_S)
+
+    async def _not_rejected(self, found: list[Candidate], drop_deleted: bool) -> list[Candidate]:
+        """Before 1.34 the kubelet lists a pod that it has rejected as active, and cannot correct that while
+        it waits for us. It does tell the API server."""
+        remaining = []
+        for candidate in found:
+            current = await read_again(self._api, candidate.pod)
+            # A start time is the first sign that the kubelet is done with a pod; the phase can lag.
+            if current and (current.finished or current.status.start_time != candidate.pod.status.start_time):
+                self._refused.add(candidate.pod.metadata.uid)
+            elif current or not drop_deleted:
+                remaining.append(candidate)
+        return remaining
 
     async def _candidates(self, resource: str, count: int) -> list[Candidate]:
         view = await self._kubelet.view()

@@ -25,6 +25,11 @@ from gpupool.shim import Mount
 log = logging.getLogger(__name__)
 CDI_KIND = "nvidia.com/gpu"
 CDI_DIRS = ("/etc/cdi", "/run/cdi")
+# As a host has it, and as the GPU Operator installs it.
+TOOLKIT_CONFIGS = (
+    "/etc/nvidia-container-runtime/config.toml",
+    "/usr/local/nvidia/toolkit/.config/nvidia-container-runtime/config.toml",
+)
 # The loader searches the first in Debian's and Ubuntu's images, and the second in Red Hat's.
 CONTAINER_LIBRARY_DIRS = (MULTIARCH_DIR, "/usr/lib64")
 # Each library's soname ends in this number; None where it ends in the driver's version.
@@ -79,6 +84,8 @@ class DriverDelivery:
             edits.cdi_devices = [f"{CDI_KIND}={card.uuid}" for card in cards]
         else:
             edits.mounts = list(self._driver_mounts())
+            # Triton, and so torch.compile and vLLM, would look in the loader's cache, which nothing updates.
+            edits.variables["TRITON_LIBCUDA_PATH"] = CONTAINER_LIBRARY_DIRS[0]
         return edits
 
     def _driver_mounts(self) -> Iterator[Mount]:
@@ -100,11 +107,9 @@ class DriverDelivery:
 def choose_method(wanted: Delivery, files: DriverFiles, cards: Sequence[CardFacts], runtime: str) -> Delivery:
     """`runtime` is the Node's containerRuntimeVersion."""
     if wanted is Delivery.AUTO:
-        # The agent's own pod asks NVIDIA's runtime for the libraries; their presence proves that it works.
-        if any(Path(folder, "libnvidia-ml.so.1").exists() for folder in LIBRARY_DIRS):
-            return Delivery.RUNTIME
-        usable = _runtime_reads_cdi(files, runtime) and _cdi_covers(files, cards)
-        return Delivery.CDI if usable else Delivery.AGENT
+        if _runtime_reads_cdi(files, runtime) and _cdi_covers(files, cards):
+            return Delivery.CDI
+        return Delivery.RUNTIME if _nvidia_runtime_serves_tenants(files) else Delivery.AGENT
     if wanted is Delivery.CDI and not _cdi_covers(files, cards):
         raise GpupoolError(
             f"driverDelivery is cdi, but no current spec in {' or '.join(CDI_DIRS)} has every UUID. "
@@ -113,15 +118,28 @@ def choose_method(wanted: Delivery, files: DriverFiles, cards: Sequence[CardFact
     return wanted
 
 
+def _nvidia_runtime_serves_tenants(files: DriverFiles) -> bool:
+    """The agent's own pod asks it for the libraries, so their presence proves that it is in use. But the
+    agent is privileged, and the runtime can be told to ignore the variable in other containers."""
+    if not any(Path(folder, "libnvidia-ml.so.1").exists() for folder in LIBRARY_DIRS):
+        return False
+    setting = "accept-nvidia-visible-devices-envvar-when-unprivileged"
+    return all(_switch(files.here(config), setting) is not False for config in TOOLKIT_CONFIGS)
+
+
+def _switch(config: Path, name: str) -> bool | None:
+    """A boolean that has one name in a TOML file, in whichever table that file's version puts it."""
+    text = config.read_text(errors="replace") if config.is_file() else ""
+    stated = re.search(rf"^\s*{name}\s*=\s*(true|false)", text, re.MULTILINE)
+    return stated[1] == "true" if stated else None
+
+
 def _runtime_reads_cdi(files: DriverFiles, runtime: str) -> bool:
     """A runtime with CDI off ignores CDI devices without a word. containerd has it on from 2.0."""
-    config = files.here("/etc/containerd/config.toml")
     if not runtime.startswith("containerd://"):
         return runtime.startswith("cri-o://")
-    text = config.read_text(errors="replace") if config.is_file() else ""
-    if stated := re.search(r"^\s*enable_cdi\s*=\s*(true|false)", text, re.MULTILINE):
-        return stated[1] == "true"
-    return not runtime.startswith("containerd://1.")
+    stated = _switch(files.here("/etc/containerd/config.toml"), "enable_cdi")
+    return not runtime.startswith("containerd://1.") if stated is None else stated
 
 
 def _cdi_covers(files: DriverFiles, cards: Sequence[CardFacts]) -> bool:

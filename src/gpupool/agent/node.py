@@ -51,7 +51,7 @@ class NodeAgent:
         shim_dir = install_shim(state_dir / "shim")
         self._enforcer = Enforcer(settings, machine, tenants, self._occupancy.pods.objects)
         self.allocator = Allocator(
-            kubelet, machine, tenants, self._enforcer, shim_dir, delivery, settings.dialects
+            api, kubelet, machine, tenants, self._enforcer, shim_dir, delivery, settings.dialects
         )
         self._look_again = asyncio.Event()
         plugin_dir = Path(settings.kubelet_dir) / "device-plugins"

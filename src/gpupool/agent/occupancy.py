@@ -45,24 +45,27 @@ class Occupancy:
     def unaccounted_mib(self, uuid: str) -> int:
         if uuid in self._inherited:
             return self._machine.facts[uuid].usable_mib
-        granted = self._pods_granted(uuid)
-        held_mib = sum(mib for origin, mib in self._holders(uuid) if origin.pod_uid not in granted)
+        granted_mib: Counter[str | None] = Counter()
+        for tenant in (tenant for tenant in self._tenants if tenant.uid in self.pods.objects):
+            granted_mib[tenant.uid] += sum(s.memory_mib for s in tenant.grant.cards if s.uuid == uuid)
+        used_mib: Counter[str | None] = Counter()
+        for origin, mib in self._holders(uuid):
+            used_mib[origin.pod_uid] += mib
+        # Strangers, deleted pods that linger, and whatever a tenant holds past its Grant.
+        held_mib = (used_mib - granted_mib).total()
         return -(-held_mib // UNACCOUNTED_STEP_MIB) * UNACCOUNTED_STEP_MIB
 
     async def find_inherited_cards(self) -> None:
         """Pods from before gpupool have no Grant. They keep their cards, even idle, until they end."""
         pods = [pod for pod in self.pods.objects.values() if GRANT_ANNOTATION not in pod.metadata.annotations]
         holdings = await self._kubelet.holdings() if pods else {}
-        # NVIDIA's plugin names a device by UUID or index, with ::N after a time-sliced replica.
-        held = {
-            device_id.partition("::")[0]
+        self._inherited = {
+            uuid
             for pod in pods
             for (_, resource), ids in holdings.get((pod.metadata.namespace, pod.metadata.name), {}).items()
             if resource == WHOLE_CARD_RESOURCE
             for device_id in ids
-        }
-        self._inherited = {
-            card.uuid for card in self._machine.facts.values() if {card.uuid, str(card.index)} & held
+            for uuid in self._cards_meant_by(device_id)
         }
 
     async def wait_for_predecessors(self, device_ids: Sequence[str]) -> None:
@@ -86,6 +89,18 @@ class Occupancy:
                 continue
             for uid in gone - self._pods_on_cards():
                 self._tenants.remove(uid)
+
+    def _cards_meant_by(self, device_id: str) -> list[str]:
+        """Other plugins use the UUID, perhaps with a replica's number, or the index, or the device node.
+        An ID of another form could be any card."""
+        cards = self._machine.facts.values()
+        named = [
+            card.uuid
+            for card in cards
+            if device_id.startswith(card.uuid)
+            or device_id.partition("::")[0] in (str(card.index), f"nvidia{card.minor}")
+        ]
+        return named or [card.uuid for card in cards]
 
     def _held_by_the_departed(self, device_ids: Sequence[str]) -> str | None:
         # Device IDs are reused, so an earlier holder may match too; only a live pod is starting.

@@ -19,6 +19,9 @@ RENEW_S = 2
 LEASE_S = 8
 # Written again even when unchanged, in case someone has deleted or edited it.
 REWRITE_S = 60
+# A sick card can hang NVML, and then the last report says nothing of the present.
+STALE_S = 20
+HUNG = f"the driver or the kubelet has not answered for {STALE_S} s"
 
 
 class _NodeInfo(Part, frozen=True):
@@ -58,11 +61,13 @@ class Publisher:
         self._owner = {"apiVersion": "v1", "kind": "Node", "name": self._name, "uid": node.metadata.uid}
         self._status: GpuNodeStatus | None = None
         self._labels: Mapping[str, str] | None = None
+        self._updated_at = clock()
         self._written: dict[str, tuple[Any, float]] = {}
         self._changed = asyncio.Event()
         self._lock = asyncio.Lock()
 
     def update(self, status: GpuNodeStatus, labels: Mapping[str, str] | None = None) -> None:
+        self._updated_at = self._clock()
         if (status, labels) != (self._status, self._labels):
             self._status, self._labels = status, labels
             self._changed.set()
@@ -78,6 +83,8 @@ class Publisher:
         async with self._lock:
             if (status := self._status) is None:
                 return
+            if status.ready and self._clock() - self._updated_at > STALE_S:
+                status = msgspec.structs.replace(status, ready=False, message=HUNG)
             try:
                 if not status.ready:
                     await self._write(self._lease_path, self._lease(alive=False))

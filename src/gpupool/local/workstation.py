@@ -54,8 +54,9 @@ class Workstation:
         self._states: dict[Key, TenantState] = {}
 
     def take_stock(self) -> None:
-        by_pid = {session.pid: session.tenant for session in self.sessions if session.tenant}
-        connected = {tenant.uid for tenant in by_pid.values()}
+        attached = {session.tenant.uid: session.tenant for session in self.sessions if session.tenant}
+        # A caller from another PID namespace has PID 0, and its processes cannot be traced.
+        by_pid = {session.pid: session.tenant for session in self.sessions if session.tenant and session.pid}
         # Their `gpupool run` was killed, or has not yet found this agent.
         detached = [
             Tenant(
@@ -65,16 +66,16 @@ class Workstation:
                 grant=ContainerGrant(container="?", cards=tuple(cards)),
             )
             for share_id, cards in read_claims(self._pool).items()
-            if share_id not in connected
+            if share_id not in attached
         ]
-        self._tenants = [*by_pid.values(), *detached]
+        self._tenants = [*attached.values(), *detached]
 
         def owner_of(pid: int) -> Key | None:
             runner = ancestor_among(pid, by_pid) if _is_gpu_process(pid) else None
             return by_pid[runner].key if runner else None
 
         self._uses = measure(self.machine, owner_of)
-        self._states = self._watchdog.inspect(by_pid.values(), self._uses)
+        self._states = self._watchdog.inspect([s.tenant for s in self.sessions if s.tenant], self._uses)
         self._ledger = Ledger()
         cards = (
             self.machine.card(uuid, self._unaccounted_mib(uuid, detached)) for uuid in self.machine.facts
