@@ -12,7 +12,7 @@ SYSTEM = "gpupool-system"
 CONTROLLER = "app.kubernetes.io/component=controller"
 AGENT = "app.kubernetes.io/component=agent"
 # Prints the cards that the container sees, and stays until it is told to stop.
-REPORT_AND_STAY = ["sh", "-c", "trap exit TERM; cuda-client info; sleep 3600 & wait"]
+REPORT_AND_STAY = ["sh", "-c", "trap 'exit 0' TERM; cuda-client info; sleep 3600 & wait"]
 
 
 def container(limits, name="main", command=REPORT_AND_STAY, **fields):
@@ -98,7 +98,8 @@ class Cluster:
     def running(self, *names):
         def all_running():
             pods = self.pods()
-            assert not [pod["status"] for pod in pods.values() if pod["status"]["phase"] == "Failed"]
+            failed = [pods[name]["status"] for name in names if pods[name]["status"]["phase"] == "Failed"]
+            assert not failed, failed
             return all(pods[name]["status"]["phase"] == "Running" for name in names) and pods
 
         return eventually(all_running)
