@@ -70,7 +70,10 @@ clean:
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpupool needs Python 3.11 or later: make PYTHON=python3.11")'
-	@echo "Installing gpupool into .venv and building its C libraries (about a minute, the first time)"
+	@echo "Installing gpupool into .venv (about a minute, the first time)"
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "  fetching the dependencies"
+	@$(BIN)/pip install --quiet --quiet --requirement constraints.txt
+	@echo "  building the C libraries"
 	@$(BIN)/pip install --quiet --quiet --constraint constraints.txt --editable '.[sandbox,dev]'
 	@touch $@

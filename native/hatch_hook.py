@@ -9,7 +9,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class NativeBuildHook(BuildHookInterface):  # type: ignore[misc]
+class NativeBuildHook(BuildHookInterface):  # type: ignore[type-arg]  # not generic in every hatchling
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         native = runpy.run_path(str(root / "native" / "build.py"))

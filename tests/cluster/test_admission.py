@@ -49,6 +49,20 @@ def test_applying_a_pod_again_does_not_hide_a_real_edit(cluster):
     assert "pod updates may not change fields" in edit.stderr
 
 
+def test_a_waiting_pod_that_names_its_node_can_be_applied_again(cluster):
+    for _ in range(2):
+        cluster.apply(pod("pinned", {"nvidia.com/gpu": 9}, nodeName="node1"))
+    assert "No node has more than 4" in cluster.event("pinned", "TooFewCards")
+
+
+def test_an_edit_to_the_request_is_refused_instead_of_ignored(cluster):
+    cluster.apply(pod("kai", annotations={"gpu-memory": "40000"}))
+    for annotations in ({"gpu-memory": "1000"}, {"gpu-memory": "40000", "gpupool.io/models": "T4"}, {}):
+        edit = cluster.apply(pod("kai", annotations=annotations), check=False)
+        assert "is part of the GPU request" in edit.stderr
+    cluster.apply(pod("kai", annotations={"gpu-memory": "40000", "example.com/note": "fine"}))
+
+
 def test_only_gpupool_writes_its_annotations(cluster):
     forged = {"gpupool.io/grant": "{}"}
     cluster.apply(pod("gated", memory(1024), annotations=forged, **GATED), pod("other", schedulerName="none"))

@@ -75,3 +75,12 @@ livenessProbe:
   "volcano.sh/vgpu-number" "volcano.sh/vgpu-memory" "volcano.sh/vgpu-memory-percentage" "volcano.sh/vgpu-cores"
   .Values.dialects.orionResource | uniq | toJson -}}
 {{- end }}
+
+{{/* Every pod annotation that shapes a request, as a JSON list. */}}
+{{- define "gpupool.requestAnnotations" -}}
+{{- list
+  "gpupool.io/models" "gpupool.io/policy" "gpupool.io/elastic" "gpupool.io/remote"
+  "gpu-fraction" "gpu-memory" "gpu-fraction-num-devices" "gpu-fraction-container-name"
+  "nvidia.com/use-gputype" "nvidia.com/nouse-gputype" "nvidia.com/use-gpuuuid" "nvidia.com/nouse-gpuuuid"
+  "nvidia.com/numa-bind" "hami.io/node-scheduler-policy" "hami.io/gpu-scheduler-policy" | toJson -}}
+{{- end }}

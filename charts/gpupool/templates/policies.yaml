@@ -17,7 +17,21 @@ spec:
         ['gpupool.io/request', 'gpupool.io/grant', 'gpupool.io/epoch'].filter(key,
           object.metadata.?annotations[?key] !=
           (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
+    - name: editedRequest
+      expression: |-
+        oldObject == null || !('gpupool.io/request' in oldObject.metadata.?annotations.orValue({})) ? [] :
+        (object.metadata.?annotations.orValue({}).map(key, key) + oldObject.metadata.annotations.map(key, key)).filter(key,
+          (key in {{ include "gpupool.requestAnnotations" . }} ||
+            (key.startsWith('nvidia.com/container.') && key.contains('.gpu-memory.'))) &&
+          object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]) +
+        ['aliyun.com/gpu-count'].filter(key, object.metadata.?labels[?key] != oldObject.metadata.?labels[?key])
   validations:
+    # Otherwise the edit would be accepted, and do nothing.
+    - expression: size(variables.editedRequest) == 0
+      reason: Forbidden
+      messageExpression: >-
+        string(variables.editedRequest[0]) + ' is part of the GPU request, which is fixed when a pod is created. ' +
+        'Create the pod again, for instance with kubectl replace --force.'
     - expression: size(variables.changed) == 0
       reason: Forbidden
       messageExpression: >-

@@ -26,6 +26,7 @@ webhooks:
       - name: edits-what-admission-replaced
         expression: |-
           object.spec.schedulerName != oldObject.spec.schedulerName ||
+          object.spec.?nodeName != oldObject.spec.?nodeName || object.spec.?affinity != oldObject.spec.?affinity ||
           {{ include "gpupool.cel.containers" "object" }}.map(c, [c.?resources, c.?env]) !=
           {{ include "gpupool.cel.containers" "oldObject" }}.map(c, [c.?resources, c.?env])
   {{- range $name, $kind := $kinds }}

@@ -6,6 +6,7 @@ from gpupool.admission.edits import put, remove
 from gpupool.admission.node_affinity import pin_by_affinity
 from gpupool.dialects import nvidia, read_pod
 from gpupool.dialects.pod_view import ContainerView, Json, PodView, dig
+from gpupool.dialects.problems import Problems
 from gpupool.model import stored
 from gpupool.model.names import (
     DEVICE_RESOURCES,
@@ -46,6 +47,12 @@ def readmit_pod(pod: Json, previous: Json) -> Decision:
         pairs = zip(dig(pod, "spec", section) or (), dig(previous, "spec", section) or (), strict=False)
         for position, (container, admitted) in enumerate(pairs):
             pod = put(pod, ("spec", section, position), _as_admitted(container, admitted))
+    if node_name := dig(pod, "spec", "nodeName"):
+        pinned = pin_by_affinity(pod, str(node_name), Problems())
+        if dig(pinned, "spec", "affinity") == dig(previous, "spec", "affinity"):
+            pod = (
+                put(pinned, ("spec", "nodeName"), node_name) if dig(previous, "spec", "nodeName") else pinned
+            )
     return Decision(pod, ())
 
 
