@@ -46,6 +46,7 @@ SHARES = [
     (pod({"aliyun.com/gpu-core.percentage": 30}), (1, None, None, 30, 30)),
     (pod(ORION), (1, None, None, None, 25)),
     (pod(ORION, env={"ORION_GMEM": "4096", "ORION_RATIO": "100"}), (1, 4096, None, 100, None)),
+    (pod(ORION, env={"ORION_GMEM": "4096", "ORION_RATIO": "0"}), (1, 4096, None, None, None)),
     (pod(ORION, env={"ORION_GMEM": "", "ORION_RATIO": "40"}), (1, None, None, 40, 40)),
     (
         pod(

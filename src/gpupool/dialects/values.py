@@ -104,7 +104,9 @@ class Value(msgspec.Struct, frozen=True):
         """A bare number counts the syntax's own unit; 4Gi means what it says."""
         amount = self.integer()
         if amount == 0:
-            raise self.refusal(Code.OUT_OF_RANGE, f"{self} is no memory. Write a size, such as 4Gi.")
+            raise self.refusal(
+                Code.OUT_OF_RANGE, f"{self} is no memory. Write a positive size, or remove it."
+            )
         return -(-amount // MIB) if amount >= _SMALLEST_BYTE_COUNT else amount * unit_mib
 
     def bytes_as_mib(self) -> int:

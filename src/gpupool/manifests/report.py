@@ -7,14 +7,17 @@ from dataclasses import dataclass
 import msgspec
 
 from gpupool.admission import AdmissionSettings, admit_pod
-from gpupool.admission.workloads import annotations_left_outside
 from gpupool.dialects import Code, Problem, Severity, gpu_resource_names
 from gpupool.dialects.pod_view import CONTAINER_LISTS, Json, dig
-from gpupool.dialects.problems import FieldPath, field_name, quoted
+from gpupool.dialects.problems import FieldPath, quoted
 from gpupool.manifests.documents import parse_documents
+from gpupool.manifests.exported import admit_exported_pod, is_exported_pod
 from gpupool.manifests.malformed import MalformedFileError
+from gpupool.manifests.placement import template_problems, unread_keys
+from gpupool.manifests.pod_assembly import Template
+from gpupool.manifests.quotas import quota_problems
 from gpupool.manifests.sources import STDIN, expand, read_text
-from gpupool.manifests.templates import Template, find_templates, fixed_template_path, objects_in
+from gpupool.manifests.templates import find_templates, objects_in
 from gpupool.manifests.tree import Document, Duplicate
 from gpupool.model.request import ContainerRequest, Request, Role
 
@@ -118,19 +121,32 @@ class _DocumentCheck:
         self.report.add(problem, self.file, self.document.line_of((*object_path, *problem.path)))
 
     def _check_object(self, manifest: Json, path: FieldPath) -> None:
-        for problem in _object_problems(manifest):
+        resources = gpu_resource_names(self.settings.dialects)
+        templates = list(find_templates(manifest, resources))
+        problems = [*_object_problems(manifest), *quota_problems(manifest, resources)]
+        for template in templates:
+            problems += self._check_template(manifest, template, path)
+        # One wrong indentation is told once, not again for each key under it.
+        refused = {problem.path for problem in problems if problem.severity is Severity.ERROR}
+        problems += [
+            problem
+            for problem in unread_keys(manifest, templates, resources)
+            if not any(problem.path[: end + 1] in refused for end in range(len(problem.path)))
+        ]
+        # Templates that share an annotation share its problem.
+        for problem in dict.fromkeys(problems):
             self._add(problem, path)
-        for template in find_templates(manifest, gpu_resource_names(self.settings.dialects)):
-            decision = admit_pod(template.pod, self.settings)
-            problems = [problem.at(template.locate(problem.path)) for problem in decision.problems]
-            if template.path and not template.anchor:
-                problems += annotations_left_outside(manifest, template.path)
-            if decision.request:
-                problems += _outside_the_template(manifest, template)
-            for problem in problems:
-                self._add(problem, path)
-            if decision.request:
-                self._add_requests(decision.request, template, _title(manifest), path)
+
+    def _check_template(self, manifest: Json, template: Template, path: FieldPath) -> list[Problem]:
+        admit = admit_exported_pod if is_exported_pod(manifest) else admit_pod
+        decision = admit(template.pod, self.settings)
+        problems = [problem.at(template.locate(problem.path)) for problem in decision.problems]
+        if decision.request is None:
+            return problems
+        errors = list(template_problems(manifest, template, decision.request))
+        if not errors:
+            self._add_requests(decision.request, template, _title(manifest), path)
+        return problems + errors
 
     def _add_requests(self, request: Request, template: Template, title: str, path: FieldPath) -> None:
         places = _container_paths(template.pod)
@@ -161,16 +177,6 @@ def _container_paths(pod: Json) -> dict[str, FieldPath]:
 def _title(manifest: Json) -> str:
     name = dig(manifest, "metadata", "name") or dig(manifest, "metadata", "generateName")
     return "/".join(part for part in (manifest.get("kind"), name) if isinstance(part, str))
-
-
-def _outside_the_template(manifest: Json, template: Template) -> Iterable[Problem]:
-    expected = fixed_template_path(manifest)
-    if expected is not None and (template.anchor or template.path != expected):
-        place = field_name((*expected, "spec", "containers"))
-        detail = (
-            f"a {manifest['kind']} has its containers in {place}. Check the spelling and the indentation."
-        )
-        yield Problem(Severity.ERROR, Code.MISPLACED_KEY, template.locate(("spec", "containers", 0)), detail)
 
 
 def _object_problems(manifest: Json) -> Iterable[Problem]:

@@ -1,31 +1,17 @@
 """Finds the pod templates in an object of any kind, by their shape."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from gpupool.admission.workloads import template_path
 from gpupool.dialects.pod_view import CONTAINER_LISTS, Json, dig
 from gpupool.dialects.problems import FieldPath
+from gpupool.manifests import pod_assembly
+from gpupool.manifests.pod_assembly import COMPANION_LISTS, Template
 
 # Records of what is or was, which start no pod.
 _RECORD_KEYS = ("metadata", "status")
 # Their pod-shaped parts are schemas, old revisions or patterns to match.
-_KINDS_WITHOUT_PODS = ("ClusterPolicy", "ControllerRevision", "CustomResourceDefinition", "Policy")
-_ONLY_CONTAINER = ("spec", "containers", 0)
-
-
-@dataclass(frozen=True)
-class Template:
-    """A pod to admit, and the place in its object that stands for `anchor` in that pod."""
-
-    pod: Json
-    path: FieldPath
-    anchor: FieldPath = ()
-
-    def locate(self, path_in_pod: FieldPath) -> FieldPath:
-        if path_in_pod[: len(self.anchor)] != self.anchor:
-            return self.path
-        return (*self.path, *path_in_pod[len(self.anchor) :])
+KINDS_WITHOUT_PODS = ("ClusterPolicy", "ControllerRevision", "CustomResourceDefinition", "Policy")
 
 
 def objects_in(root: object, path: FieldPath = ()) -> Iterator[tuple[FieldPath, object]]:
@@ -48,44 +34,47 @@ def fixed_template_path(manifest: Json) -> FieldPath | None:
 
 def find_templates(manifest: Json, resources: Collection[str]) -> Iterator[Template]:
     """In document order."""
-    if manifest.get("kind") in _KINDS_WITHOUT_PODS:
+    if manifest.get("kind") in KINDS_WITHOUT_PODS:
         return
     # Where the place is known, a template is read even if its shape is wrong, so that this is reported.
     path = fixed_template_path(manifest)
     if path is not None and dig(manifest, *path, "spec", "containers") is not None:
-        yield from _template_at(dig(manifest, *path), path, resources)
+        yield from _template_at(manifest, path, resources)
     else:
         yield from _search(manifest, (), resources)
 
 
-def _search(node: object, path: FieldPath, resources: Collection[str]) -> Iterator[Template]:
+def _search(manifest: Json, path: FieldPath, resources: Collection[str]) -> Iterator[Template]:
+    node = dig(manifest, *path)
     if isinstance(node, list):
         for index, child in enumerate(node):
-            yield from _search(child, (*path, index), resources)
-    elif not isinstance(node, dict):
-        return
+            if isinstance(child, dict | list):
+                yield from _search(manifest, (*path, index), resources)
     elif _is_pod_spec(node.get("spec")):
-        yield from _template_at(node, path, resources)
+        yield from _template_at(manifest, path, resources)
+    elif main := pod_assembly.main_container(node, path):
+        yield pod_assembly.around_main_container(manifest, path, *main)
+        yield from _search_fields(manifest, path, resources, main[0], *COMPANION_LISTS, *_RECORD_KEYS)
     elif _is_pod_spec(node):
-        yield Template({"spec": node}, path, ("spec",))
-        yield from _search_fields(node, path, resources, *CONTAINER_LISTS)
+        yield pod_assembly.around_pod_spec(manifest, path)
+        yield from _search_fields(manifest, path, resources, *CONTAINER_LISTS)
     elif _has_gpu_resources(node, resources):
-        # Argo Workflows, KServe and the like describe one container, and build the pod around it.
-        name = node.get("name") or next((step for step in reversed(path) if isinstance(step, str)), "main")
-        yield Template({"spec": {"containers": [node | {"name": name}]}}, path, _ONLY_CONTAINER)
+        yield pod_assembly.around_lone_container(manifest, path)
     else:
-        yield from _search_fields(node, path, resources, *_RECORD_KEYS)
+        yield from _search_fields(manifest, path, resources, *_RECORD_KEYS)
 
 
-def _template_at(node: Json, path: FieldPath, resources: Collection[str]) -> Iterator[Template]:
-    yield Template(node, path)
-    yield from _search_fields(node["spec"], (*path, "spec"), resources, *CONTAINER_LISTS)
+def _template_at(manifest: Json, path: FieldPath, resources: Collection[str]) -> Iterator[Template]:
+    yield Template(dig(manifest, *path), path)
+    yield from _search_fields(manifest, (*path, "spec"), resources, *CONTAINER_LISTS)
 
 
-def _search_fields(node: Json, path: FieldPath, resources: Collection[str], *skip: str) -> Iterator[Template]:
-    for key, child in node.items():
+def _search_fields(
+    manifest: Json, path: FieldPath, resources: Collection[str], *skip: str
+) -> Iterator[Template]:
+    for key, child in dig(manifest, *path).items():
         if key not in skip and isinstance(child, dict | list):
-            yield from _search(child, (*path, key), resources)
+            yield from _search(manifest, (*path, key), resources)
 
 
 def _is_pod_spec(node: object) -> bool:
