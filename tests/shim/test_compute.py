@@ -68,9 +68,9 @@ def test_lifting_the_cap_wakes_a_delayed_launch(new_share):
     share = new_share(1024, compute_percent=1)
     program = start_load(share)
     program("launch = load.launcher(10**9); launch(); cuda.cuCtxSynchronize(); time.sleep(0.2)")
-    program.send("[code_of(launch) for _ in range(4)]")  # 400 s under the cap, past the test's time limit
+    program.send("[code_of(launch) for _ in range(8)]")  # 8 minutes under the cap, past the test's time limit
     share.rewrite(compute_percent=None)
-    assert program.receive() == [SUCCESS] * 4
+    assert program.receive() == [SUCCESS] * 8
 
 
 def test_a_forked_worker_is_capped(new_share):
@@ -125,3 +125,36 @@ def test_without_nvml_the_cap_and_the_contexts_cost_still_hold(share, machine, t
     assert count(program) <= 12
     assert program.free_mib() <= 2048 - 128
     assert program.errors == ""
+
+
+def test_host_time_in_a_first_launch_is_not_gpu_time(new_share):
+    """A real first launch loads or compiles code. This one is slow because the host interprets it."""
+    program = new_share(1024, compute_percent=1).puppet()
+    program("load = Load(cuda, ptx=COUNTED_PTX.replace(b'%clock64', b'0'))")
+    program("slow, quick = load.launcher(10**7), load.launcher(1)")
+    program(
+        "def seconds(*calls): start = time.time(); [call() for call in calls]; return time.time() - start"
+    )
+    host_s = program("seconds(slow, cuda.cuCtxSynchronize)")
+    assert program("seconds(*[quick] * 5)") < 10 * host_s  # charged, it would be 100 times
+
+
+def test_launches_of_ever_new_shapes_are_capped(new_share):
+    program = start_load(new_share(1024, compute_percent=5))
+    program("ns = c_uint64(10**7); arguments = (c_void_p * 1)(addressof(ns)); sizes = itertools.count()")
+    program("launch = lambda: cuda.cuLaunchKernel(load.kernel, *[1] * 6, next(sizes), 0, arguments, None)")
+    assert count(program) <= 12
+
+
+def test_one_launch_far_over_its_estimate_is_charged_once(new_share):
+    program = start_load(new_share(1024, compute_percent=50))
+    program("for ns in [10**6] * 5 + [15 * 10**8]: load.launcher(ns)(); cuda.cuCtxSynchronize()")
+    program("time.sleep(0.3); start = time.time(); launch()")
+    assert 0.2 < program("time.time() - start") < 6
+
+
+def test_ranks_that_wait_for_each_other_are_not_charged_for_it(new_share):
+    """Each step ends in a collective: a kernel that lasts until the later rank has been let through."""
+    program = new_share({0: 1024, 1: 1024}, compute_percent=30).puppet()
+    program("import collective")
+    assert 0.02 < program("collective.run_steps(cuda, 20)") < 1  # if charged, each wait is twice the last

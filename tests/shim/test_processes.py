@@ -40,14 +40,33 @@ def test_a_process_killed_in_mid_call_leaves_nothing_behind(share):
         assert survivor.free_mib() == before
 
 
-def test_a_forked_child_does_not_keep_its_dead_parents_charge(share):
+def test_a_dead_parent_is_charged_while_its_forked_child_keeps_the_memory(share, outsider):
     parent, sibling = share.puppet(), share.puppet()
     parent("alloc(1500)")
     parent("os.fork() or (os.read(0, 1), os._exit(0))")  # the child lives until stdin closes
     parent.process.kill()
     parent.process.wait()
-    assert sibling("Nvml().memory_mib()[2]") < 500
+    assert outsider("sum(mib for _, mib in nvml.processes_mib())") > 1500
+    assert sibling("alloc(1500)") == OUT_OF_MEMORY
     parent.process.communicate()
+    sibling("while alloc(1500): time.sleep(0.01)")
+
+
+def test_a_child_forked_before_cuda_starts_keeps_nothing(share):
+    parent, sibling = share.puppet(start=False), share.puppet()
+    parent("Nvml().memory_mib(); os.fork() or (time.sleep(2), os._exit(0))")
+    parent("cuda.start(); alloc(1500)")
+    parent.process.kill()
+    parent.process.wait()
+    assert sibling("alloc(1500)") == SUCCESS
+    parent.process.communicate()
+
+
+def test_a_program_built_with_address_sanitizer_starts(new_share, tmp_path):
+    (tmp_path / "main.c").write_text("int main(void) { return 0; }")
+    subprocess.run(["cc", "-fsanitize=address", tmp_path / "main.c", "-o", tmp_path / "main"], check=True)
+    done = new_share(sanitize=None).run(tmp_path / "main", ASAN_OPTIONS="detect_leaks=0")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_worker_forked_before_cuda_starts_is_limited(share):
@@ -73,6 +92,7 @@ def test_memory_opened_through_ipc_is_charged_once(share):
     importer(f"handle = IpcHandle.from_buffer_copy(bytes({exporter('list(bytes(handle))')}))")
     importer("pointer = cuda.get('cuIpcOpenMemHandle_v2', handle, 1)")
     assert importer.free_mib() == before
+    assert importer("code_of(cuda.cuCtxSetLimit, 0, 24 * 1024)") == OUT_OF_MEMORY  # the import hides nothing
     importer("cuda.cuIpcCloseMemHandle(pointer)")
     assert importer.free_mib() == before
 

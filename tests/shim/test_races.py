@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.shim.harness import PROGRAMS, PYTHON, REPOSITORY, compile_program
+from tests.shim.harness import PROGRAMS, PYTHON, REPOSITORY, SANITIZE, compile_program
 
 SHIM = REPOSITORY / "native/shim"
 
@@ -27,3 +27,16 @@ def test_threads_use_every_kind_of_call_at_once(new_share, sanitize):
 def test_every_path_is_clean_under_a_sanitizer(new_share, sanitize):
     done = new_share(1024, sanitize=sanitize).run(*PYTHON, PROGRAMS / "allocation_paths.py", "--looked-up")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(SANITIZE == "thread", reason="TSan cannot see that the trampolines order the first calls")
+def test_many_threads_may_make_the_first_call(share):
+    program = share.puppet(start=False)
+    program(
+        "from concurrent.futures import ThreadPoolExecutor; import threading; gate = threading.Barrier(12)"
+    )
+    program(
+        "def first(n): gate.wait(); return Nvml().memory_mib()[0] if n % 2 else cuda.start().memory_mib()[1]"
+    )
+    assert program("list(ThreadPoolExecutor(12).map(first, range(12)))") == [2048] * 12
+    assert program("cuda.start().memory_mib()[0]") == 2048 - 256  # a T4's context, once

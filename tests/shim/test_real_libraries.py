@@ -117,4 +117,6 @@ def test_the_preloaded_libraries_replace_nothing_else():
     """A hook on dlsym or the like would run in every program."""
     for name in STAND_INS:
         offered = exported_functions(assets.native_dir("shim") / name)
-        assert [function for function in offered if not function.startswith(("cu", "nvml"))] == []
+        assert [
+            function for function in offered if not function.startswith(("cu", "nvml", "__asan_default"))
+        ] == []

@@ -31,12 +31,13 @@ enum { HISTORY = 64 }; /* polls: longer than a sample can be late */
 static struct bill {
     _Atomic int64_t estimated_ns, billed_ns; /* running totals, before and after scaling */
     _Atomic double scale_minus_one;
-    _Atomic int64_t active_since_ns, last_launch_ns; /* wall clock; the first is 0 while quiet */
+    _Atomic int64_t active_since_ns, last_work_ns; /* wall clock; the first is 0 while quiet */
 
     /* The rest is the housekeeping thread's. */
     int64_t polled_at_ns, sampled_until_ns, own_seen_ns;
     int64_t due_ns;   /* where `billed_ns` should be by NVML, after the corrections made so far */
     int64_t doubt_ns; /* busy time that NVML put down to nobody, and may be ours */
+    int64_t peers_slept_ns, peers_slept_at_ns;
     int64_t learnt_estimated_ns, learnt_billed_ns;
     double true_weight, estimated_weight;
     struct {
@@ -57,17 +58,20 @@ int64_t billing_admit(int card, int64_t estimate_ns) {
     struct bill *bill = &bills[card];
     int64_t gpu_ns = scaled(bill, estimate_ns);
     pacing_charge_and_wait(card, gpu_ns);
-    bill->last_launch_ns = clock_ns(CLOCK_REALTIME);
+    bill->last_work_ns = clock_ns(CLOCK_REALTIME);
     if (!bill->active_since_ns)
-        bill->active_since_ns = bill->last_launch_ns;
+        bill->active_since_ns = bill->last_work_ns;
     bill->estimated_ns += estimate_ns;
     return atomic_fetch_add(&bill->billed_ns, gpu_ns);
 }
 
 void billing_amend(int card, int64_t difference_ns) {
     struct bill *bill = &bills[card];
+    /* A timing is never too short, so an overrun is not scaled up. */
     int64_t gpu_ns = scaled(bill, difference_ns);
+    gpu_ns = difference_ns > 0 ? MIN(gpu_ns, difference_ns) : gpu_ns;
     pacing_adjust(card, gpu_ns);
+    bill->last_work_ns = clock_ns(CLOCK_REALTIME);
     bill->estimated_ns += difference_ns;
     bill->billed_ns += gpu_ns;
 }
@@ -105,12 +109,18 @@ static int64_t find_error_ns(int card, const struct activity *activity, struct b
         return -MAX(overpaid_ns - explained_ns - noise_ns, 0);
     }
     int64_t owed_ns = bill->due_ns - bill->billed_ns - noise_ns;
-    return backlog.has_unestimated ? 0 : MAX(owed_ns, 0);
+    if (owed_ns <= 0 || backlog.unestimated || backlog.oldest_age_ns > activity->length_ns)
+        return 0; /* a timing that is still to come will bill it */
+    if (activity->until_ns - bill->peers_slept_at_ns > QUIET_AFTER_NS)
+        return owed_ns;
+    bill->due_ns -= owed_ns; /* probably a collective's wait for a delayed peer; see meter.c */
+    return 0;
 }
 
 static void learn_scale(struct bill *bill, int64_t error_ns, double trust) {
     int64_t estimated_ns = bill->estimated_ns, billed_ns = bill->billed_ns;
     double work_ns = (double)(estimated_ns - bill->learnt_estimated_ns);
+    error_ns = MIN(error_ns, (int64_t)(MAX(work_ns, 0) + SCALE_PRIOR_NS)); /* one stray launch is no trend */
     double kept = SCALE_WINDOW_NS / (SCALE_WINDOW_NS + MAX(work_ns, 0));
     bill->estimated_weight = MAX(bill->estimated_weight * kept + work_ns, 0);
     bill->true_weight =
@@ -126,6 +136,10 @@ static void poll_nvml(int card, int64_t now, struct backlog backlog) {
     struct bill *bill = &bills[card];
     int64_t billed_ns = bill->billed_ns;
     bill->polled_at_ns = now;
+    int64_t peers_slept_ns = pacing_peers_slept_ns(card);
+    if (peers_slept_ns != bill->peers_slept_ns)
+        bill->peers_slept_at_ns = now;
+    bill->peers_slept_ns = peers_slept_ns;
     bill->history[bill->polls % HISTORY].time_ns = now;
     bill->history[bill->polls++ % HISTORY].finished_ns = MIN(billed_ns, backlog.billed_before_ns);
     struct activity activity;
@@ -159,7 +173,7 @@ bool billing_tick(int card) {
     if (bill->polled_at_ns <= now && now < bill->polled_at_ns + POLL_PERIOD_NS)
         return true;
     struct backlog backlog = timings_backlog(card);
-    if (!backlog.exists && now - bill->last_launch_ns > QUIET_AFTER_NS) {
+    if (!backlog.exists && !pacing_in_debt(card) && now - bill->last_work_ns > QUIET_AFTER_NS) {
         start_afresh(card, 0);
         return false;
     }

@@ -7,11 +7,6 @@
 #define TIMING_NOISE_NS (20 * US)
 enum { MAX_TIMING_PERIOD = 16384, AGREEMENTS_AFTER_SURPRISE = 8 };
 
-/* Without a wait, a program could queue minutes of work before the first timing came back. The wait is
- * bounded, since the launches in the queue may themselves be waiting for a later one. */
-enum { LAUNCHES_ON_TRUST = 2 };
-#define MAX_WAIT_FOR_ESTIMATE_NS SECOND
-
 struct cost *cost_claim(struct cost *table, uint64_t key) {
     struct cost *cost = cost_slot(table, key), *first = &table[key >> (64 - COST_BITS)];
     if (PEEK(cost->key) == key)
@@ -33,13 +28,11 @@ void cost_schedule_timing(struct cost *cost) {
     if (PEEK(cost->estimate_ns))
         POKE(cost->untimed_left, (int16_t)(period / 2 + now_ns() / 16 % (period / 2 + 1)));
     else
-        POKE(cost->timing_period, (int16_t)MIN(period + 1, LAUNCHES_ON_TRUST));
+        POKE(cost->timing_period, 1);
 }
 
-bool cost_is_awaited(const struct cost *cost, uint64_t key) {
-    return PEEK(cost->key) == key && !PEEK(cost->estimate_ns) &&
-           PEEK(cost->timing_period) >= LAUNCHES_ON_TRUST &&
-           now_ns() - PEEK(cost->first_seen_ns) < MAX_WAIT_FOR_ESTIMATE_NS;
+bool cost_is_new(const struct cost *cost) {
+    return !PEEK(cost->estimate_ns) && !PEEK(cost->timing_period);
 }
 
 static bool far_above(int64_t a_ns, int64_t b_ns) {

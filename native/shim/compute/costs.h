@@ -18,7 +18,7 @@ struct cost {
     _Atomic int64_t estimate_ns; /* 0: not timed yet */
     _Atomic int64_t first_seen_ns;
     _Atomic int16_t untimed_left; /* launches before the next timed one */
-    /* In launches. Negative: timings that must agree first. With no estimate: the launches so far. */
+    /* In launches. Negative: timings that must agree first. With no estimate: 1 once launched. */
     _Atomic int16_t timing_period;
     atomic_bool surprised; /* the last timing was far above the estimate */
 };
@@ -39,8 +39,7 @@ static inline struct cost *cost_slot(struct cost *table, uint64_t key) {
 struct cost *cost_claim(struct cost *table, uint64_t key);
 /* Counts a timed launch, and sets how many go untimed after it. */
 void cost_schedule_timing(struct cost *cost);
-/* Whether another launch should first wait to learn what the earlier ones cost. */
-bool cost_is_awaited(const struct cost *cost, uint64_t key);
+bool cost_is_new(const struct cost *cost);
 void cost_learn(struct cost *cost, int64_t measured_ns);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "compute/billing.h"
 #include "compute/contention.h"
+#include "compute/pacing.h"
 #include "core/cards.h"
 #include "core/ledger.h"
 #include "core/process.h"
@@ -13,8 +14,13 @@
 
 /* Short launches are billed together, this much at a time. */
 #define BATCH_NS (1 * MS)
+#define SLOW_FIRST_CALL_NS (200 * US)
+#define STALLED_CALL_NS SECOND
 #define FIRST_ESTIMATE_POLL_NS (50 * US)
 #define LAST_ESTIMATE_POLL_NS (2 * MS)
+
+#define LONGEST_WAIT_FOR_ESTIMATE_NS SECOND
+enum { LAUNCHES_ON_TRUST = 3 };
 
 enum { WATCHING = 1, CAPPED = 2 };
 
@@ -46,16 +52,42 @@ void meter_follow_limits(void) {
         meter_attention &= ~(unsigned)CAPPED;
 }
 
+/* On an idle stream, time that the host spends inside the call lands between the events. A first launch
+ * spends it loading or compiling code, and any launch if the process is stopped there. */
+static bool is_spoilt(const struct timed_launch *launch) {
+    return launch->call_ns > (launch->first_of_its_kind ? SLOW_FIRST_CALL_NS : STALLED_CALL_NS);
+}
+
+/* A collective's kernel spins until its peers on the share's other cards have launched theirs. Charged for a
+ * peer's delay, this card would be delayed for longer in turn, and so on without end. */
+static int64_t wait_for_peers_ns(const struct timed_launch *launch, int64_t measured_ns) {
+    int64_t overrun_ns = measured_ns - launch->estimate_ns;
+    if (!launch->estimate_ns || overrun_ns < SHORTEST_SLEEP_NS)
+        return 0;
+    int64_t slept_ns = pacing_peers_slept_ns(launch->card) - launch->peers_slept_ns;
+    return MIN(overrun_ns, slept_ns);
+}
+
 static void take_timing(const struct timed_launch *launch, int64_t measured_ns) {
+    if (is_spoilt(launch)) {
+        if (!launch->estimate_ns)
+            billing_amend(launch->card, MAX(measured_ns - launch->call_ns, 0));
+        return;
+    }
+    measured_ns -= wait_for_peers_ns(launch, measured_ns);
     billing_amend(launch->card, contention_own_part_ns(launch->card, measured_ns) - launch->estimate_ns);
     if (PEEK(launch->cost->key) == launch->key)
         cost_learn(launch->cost, measured_ns);
 }
 
-static void await_estimate(int card, const struct cost *cost, uint64_t key) {
-    for (int64_t pause_ns = FIRST_ESTIMATE_POLL_NS; cost_is_awaited(cost, key); pause_ns *= 2) {
+/* Without a wait, a program could queue minutes of work before the first timing came back. The wait is
+ * bounded, since the launches in the queue may themselves be waiting for a later one. */
+static void await_estimates(int card, const struct cost *cost) {
+    for (int64_t pause_ns = FIRST_ESTIMATE_POLL_NS; !PEEK(cost->estimate_ns); pause_ns *= 2) {
         timings_collect(take_timing);
-        if (!cost_is_awaited(cost, key) || !timings_backlog(card).has_unestimated)
+        struct backlog backlog = timings_backlog(card);
+        if (backlog.unestimated < LAUNCHES_ON_TRUST ||
+            backlog.oldest_unestimated_age_ns > LONGEST_WAIT_FOR_ESTIMATE_NS)
             return;
         sleep_ns(pause_ns = MIN(pause_ns, LAST_ESTIMATE_POLL_NS));
     }
@@ -74,10 +106,11 @@ __attribute__((noinline)) static struct timing *admit_slowly(int card, uint64_t 
     if (stream_is_capturing(stream) || !ledger_open() || !costs_of(meter))
         return NULL;
     struct cost *cost = cost_claim(meter->costs, key);
-    await_estimate(card, cost, key);
+    await_estimates(card, cost);
     struct timed_launch launch = {.card = card,
                                   .cost = cost,
                                   .key = key,
+                                  .first_of_its_kind = cost_is_new(cost),
                                   .estimate_ns = contention_own_part_ns(card, PEEK(cost->estimate_ns))};
     launch.billed_before_ns =
         billing_admit(card, atomic_exchange(&meter->unbilled_ns, 0) + launch.estimate_ns);
@@ -88,6 +121,7 @@ __attribute__((noinline)) static struct timing *admit_slowly(int card, uint64_t 
     }
     POKE(meter->time_next_launch, false);
     cost_schedule_timing(cost);
+    launch.peers_slept_ns = pacing_peers_slept_ns(card);
     return timing_start(launch, stream);
 }
 

@@ -9,10 +9,10 @@
 /* Unused time is kept this long, plus the length of the launch, so that a tenant which was held up by a
  * neighbour or by its own CPU can catch up. */
 #define SAVINGS_NS (100 * MS)
-/* Sleeping costs CPU time too, so small debts wait until they add up. */
-#define SHORTEST_SLEEP_NS (10 * MS)
 /* A sleeper looks up this often, for a refund or a lifted cap. */
 #define LONGEST_SLEEP_NS (20 * MS)
+/* The debt outlives the process, and a hung kernel must not stall its successor for hours. */
+#define MAX_DEBT_NS (60 * SECOND)
 #define MAX_CREDIT_NS (500 * MS)
 
 /* Refunds that found no debt to pay. They are spent on this process's next launches. */
@@ -40,7 +40,8 @@ static int64_t charge(int card, int64_t gpu_ns, int64_t price_ns) {
     int64_t paid_until_ns = tenant->paid_until_ns;
     do
         start_ns = MAX(paid_until_ns, now - SAVINGS_NS - MIN(gpu_ns, SECOND));
-    while (!atomic_compare_exchange_weak(&tenant->paid_until_ns, &paid_until_ns, start_ns + price_ns));
+    while (!atomic_compare_exchange_weak(&tenant->paid_until_ns, &paid_until_ns,
+                                         MIN(start_ns + price_ns, now + MAX_DEBT_NS)));
     return start_ns;
 }
 
@@ -71,11 +72,24 @@ void pacing_charge_and_wait(int card, int64_t gpu_ns) {
     int64_t price_ns = spend_credit(card, gpu_ns) * 100 / percent, start_ns = charge(card, gpu_ns, price_ns);
     if (start_ns - now_ns() < SHORTEST_SLEEP_NS)
         return;
+    int64_t paid_until_ns = ledger_card(card)->paid_until_ns;
     while (percent_allowed(card) != UNCAPPED) {
-        int64_t after_refunds_ns = ledger_card(card)->paid_until_ns - price_ns;
-        int64_t wait_ns = MIN(start_ns, after_refunds_ns) - now_ns();
+        int64_t refunded_ns = paid_until_ns - ledger_card(card)->paid_until_ns, now = now_ns();
+        int64_t wait_ns = start_ns - MAX(refunded_ns, 0) - now;
         if (wait_ns <= 0)
             return;
         sleep_ns(MIN(wait_ns, LONGEST_SLEEP_NS));
+        ledger_card(card)->slept_ns += now_ns() - now;
     }
+}
+
+bool pacing_in_debt(int card) {
+    return ledger_card(card)->paid_until_ns > now_ns();
+}
+
+int64_t pacing_peers_slept_ns(int card) {
+    int64_t slept_ns = 0;
+    for (int peer = 0; peer < share.first.card_count; peer++)
+        slept_ns += peer == card ? 0 : ledger_card(peer)->slept_ns;
+    return slept_ns;
 }

@@ -14,6 +14,7 @@ struct timing {
     CUcontext context; /* of the events, which are kept for the next timing; NULL if there are none */
     CUevent start, stop;
     CUstream stream;
+    int64_t started_ns;
     struct timing *next;
 };
 
@@ -72,6 +73,7 @@ struct timing *timing_start(struct timed_launch launch, CUstream stream) {
         return NULL;
     timing->launch = launch;
     timing->stream = stream;
+    timing->started_ns = now_ns();
     if ((timing->stop || create_events(timing, context)) &&
         driver.cuEventRecord(timing->start, stream) == CUDA_SUCCESS)
         return timing;
@@ -82,6 +84,7 @@ struct timing *timing_start(struct timed_launch launch, CUstream stream) {
 void timing_stop(struct timing *timing, bool launched) {
     IGNORE_CAPTURES_IN_SCOPE();
     bool recorded = launched && driver.cuEventRecord(timing->stop, timing->stream) == CUDA_SUCCESS;
+    timing->launch.call_ns = now_ns() - timing->started_ns;
     LOCK_SCOPE(&mutex);
     timing->state = recorded && timing->context ? PENDING : IDLE;
     if (timing->state == PENDING) {
@@ -122,10 +125,13 @@ void timings_collect(void (*report)(const struct timed_launch *launch, int64_t m
 struct backlog timings_backlog(int card) {
     LOCK_SCOPE(&mutex);
     struct backlog backlog = {.billed_before_ns = INT64_MAX};
+    int64_t now = now_ns();
     for (const struct timing *timing = oldest; timing; timing = timing->next) {
         if (timing->launch.card == card) {
             backlog.exists = true;
-            backlog.has_unestimated |= !timing->launch.estimate_ns;
+            backlog.oldest_age_ns = MAX(backlog.oldest_age_ns, now - timing->started_ns);
+            if (!timing->launch.estimate_ns && !backlog.unestimated++)
+                backlog.oldest_unestimated_age_ns = now - timing->started_ns;
             backlog.billed_before_ns = MIN(backlog.billed_before_ns, timing->launch.billed_before_ns);
         }
     }

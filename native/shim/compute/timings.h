@@ -14,6 +14,9 @@ struct timed_launch {
     uint64_t key;
     int64_t estimate_ns;      /* as billed; 0 if there was none */
     int64_t billed_before_ns; /* the card's running total ahead of this launch */
+    int64_t peers_slept_ns;   /* pacing_peers_slept_ns at the launch */
+    bool first_of_its_kind;
+    int64_t call_ns; /* spent on the host between the two events; timing_stop sets it */
 };
 
 struct timing;
@@ -26,7 +29,9 @@ void timing_stop(struct timing *timing, bool launched);
 void timings_collect(void (*report)(const struct timed_launch *launch, int64_t measured_ns));
 
 struct backlog {
-    bool exists, has_unestimated;
+    bool exists;
+    int unestimated;
+    int64_t oldest_age_ns, oldest_unestimated_age_ns;
     int64_t billed_before_ns; /* of the oldest unfinished launch */
 };
 struct backlog timings_backlog(int card);

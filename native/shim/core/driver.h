@@ -37,8 +37,6 @@
     X(cuMemAlloc_v2, CUdeviceptr *, size_t)                                                                  \
     X(cuMemFreeAsync, CUdeviceptr, CUstream)                                                                 \
     X(cuMemFree_v2, CUdeviceptr)                                                                             \
-    X(cuMemGetAddressRange_v2, CUdeviceptr *, size_t *, CUdeviceptr)                                         \
-    X(cuMemGetAllocationPropertiesFromHandle, CUmemAllocationProp *, CUmemGenericAllocationHandle)           \
     X(cuMemPoolGetAttribute, CUmemoryPool, int, void *)                                                      \
     X(cuMemPoolTrimTo, CUmemoryPool, size_t)                                                                 \
     X(cuModuleUnload, CUmodule)                                                                              \

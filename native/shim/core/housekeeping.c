@@ -58,7 +58,7 @@ static void stop(void) {
 bool housekeeping_start(void) {
     if (started)
         return true;
-    if (!ledger_open())
+    if (!ledger_join())
         return false;
     share_refresh();
     meter_follow_limits();

@@ -46,10 +46,11 @@ static struct column *columns[MAX_CARDS];
 static int file = -1;
 static _Atomic int own_row = NO_ROW;
 
-/* The descriptor and the mapping each keep the parent's lock alive. The mapping is not inherited. */
+/* A child inherits the driver's open files, which keep the parent's memory on the card until both have
+ * gone. So it keeps the parent's lock too, until it exits or execs. */
 IN_FORKED_CHILD() {
     pthread_mutex_init(&mutex, NULL);
-    if (file >= 0)
+    if (file >= 0 && own_row == NO_ROW)
         close(file);
     file = -1;
     ledger = NULL;

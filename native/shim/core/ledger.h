@@ -17,6 +17,7 @@ struct tenant_card {
     _Atomic uint64_t context_bytes; /* what a context last cost; 0 before the first */
     _Atomic int64_t paid_until_ns;  /* when the GPU time charged so far will have been earned */
     _Atomic int64_t charged_at_ns;
+    _Atomic int64_t slept_ns; /* the running total of launches' delays */
 };
 
 struct holder {

@@ -51,6 +51,25 @@ bool account_uncharged_bytes(int card, int64_t *bytes) {
     return true;
 }
 
+struct import_watch account_watch_import(void) {
+    struct import_watch watch = {.card = current_place().card};
+    watch.known = account_begin(watch.card, 0);
+    if (watch.known && !(watch.known = account_uncharged_bytes(watch.card, &watch.uncharged_bytes)))
+        account_end(watch.card, 0, 0);
+    return watch;
+}
+
+uint64_t account_excuse_import(struct import_watch watch) {
+    if (!watch.known)
+        return 0;
+    int64_t after_bytes = watch.uncharged_bytes;
+    account_uncharged_bytes(watch.card, &after_bytes);
+    int64_t added_bytes = MAX(after_bytes - watch.uncharged_bytes, 0);
+    account_expect_in_nvml(watch.card, added_bytes);
+    account_end(watch.card, 0, 0);
+    return (uint64_t)added_bytes;
+}
+
 /* The two figures can be compared only if no other thread changed either in between. */
 static bool measure_undisturbed(int card, int64_t *uncharged_bytes) {
     for (int tries = 0; tries < 3; tries++) {

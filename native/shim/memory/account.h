@@ -17,7 +17,7 @@ void account_end(int card, uint64_t reserved_bytes, int64_t changed_bytes);
 bool account_within_limit(int card);
 
 /* Tells of memory on which NVML's figure and the charge differ by design. Positive for imports, which
- * another process pays for and NVML may count here too; negative for managed memory, which NVML leaves out.
+ * another process pays for, if NVML counts them here too; negative for managed memory, which NVML leaves out.
  */
 void account_expect_in_nvml(int card, int64_t bytes);
 
@@ -27,6 +27,16 @@ void account_suspect_growth(void);
 bool account_growth_fits(int card);
 /* By NVML, what this process holds beyond its charges. Negative while a reservation is too large. */
 bool account_uncharged_bytes(int card, int64_t *bytes);
+
+/* Brackets an import, to learn whether NVML counts it for this process. */
+struct import_watch {
+    int card;
+    bool known;
+    int64_t uncharged_bytes;
+};
+struct import_watch account_watch_import(void);
+/* What NVML has added since, which from now on is expected and not charged. */
+uint64_t account_excuse_import(struct import_watch watch);
 
 struct usage {
     uint64_t total_bytes, free_bytes;

@@ -12,6 +12,8 @@
 #define UNMEASURED_BYTES (1024 * MIB)
 #define WAIT_FOR_MEASURE_NS (5 * SECOND)
 
+/* A context that loaded its program's code eagerly says little about the next program's. */
+enum { MOST_TIMES_ESTIMATE = 3 };
 enum { ATTRIBUTE_MULTIPROCESSORS = 16, ATTRIBUTE_THREADS_PER_MULTIPROCESSOR = 39 };
 
 static struct card_contexts {
@@ -37,6 +39,7 @@ static bool reserve(int card, CUdevice device, uint64_t *bytes) {
         return false;
     for (int64_t deadline_ns = now_ns() + WAIT_FOR_MEASURE_NS; now_ns() < deadline_ns; sleep_ns(20 * MS)) {
         uint64_t measured_bytes = ledger_card(card)->context_bytes, limit_bytes = share.memory_bytes[card];
+        measured_bytes = MIN(measured_bytes, MOST_TIMES_ESTIMATE * estimate_bytes(device));
         *bytes = measured_bytes ? measured_bytes + PROBE_BYTES
                                 : MAX(MIN(UNMEASURED_BYTES, limit_bytes), PROBE_BYTES);
         if (account_begin(card, *bytes))
@@ -90,6 +93,7 @@ static void discharge(int card, CUcontext context) {
     int card = card_of_device(device);                                                                       \
     if (card == NO_CARD)                                                                                     \
         return call;                                                                                         \
+    self_connect(card);                                                                                      \
     LOCK_SCOPE(&cards[card].mutex);                                                                          \
     uint64_t reserved_bytes;                                                                                 \
     if (!reserve(card, device, &reserved_bytes))                                                             \
@@ -117,13 +121,17 @@ HOOK(cuCtxCreate_v4, CUcontext *context, void *parameters, unsigned flags, CUdev
     CREATE(context, device, REAL(cuCtxCreate_v4)(context, parameters, flags, device));
 }
 
+/* Locked throughout, since a new context may be given this one's address the moment that it is gone. */
 static CUresult destroy(CUresult (*real)(CUcontext), CUcontext context) {
+    for (int card = 0; card < share.first.card_count; card++)
+        pthread_mutex_lock(&cards[card].mutex);
     timings_pause();
     CUresult result = real(context);
     timings_resume(result == CUDA_SUCCESS ? context : NULL);
-    for (int card = 0; result == CUDA_SUCCESS && card < share.first.card_count; card++) {
-        LOCK_SCOPE(&cards[card].mutex);
-        discharge(card, context);
+    for (int card = 0; card < share.first.card_count; card++) {
+        if (result == CUDA_SUCCESS)
+            discharge(card, context);
+        pthread_mutex_unlock(&cards[card].mutex);
     }
     return result;
 }
@@ -161,6 +169,7 @@ HOOK(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device) {
     int card = card_of_device(device);
     if (card == NO_CARD)
         return REAL(cuDevicePrimaryCtxRetain)(context, device);
+    self_connect(card);
     LOCK_SCOPE(&cards[card].mutex);
     if (handle_map_find(&cards[card].charges, (uintptr_t)cards[card].primary))
         return REAL(cuDevicePrimaryCtxRetain)(context, device);

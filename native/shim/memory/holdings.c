@@ -46,6 +46,7 @@ static void remember(enum holding_kind kind, struct record record) {
 /* A context that was made through no hook is charged as implicit memory. */
 static void notice_unseen_context(int card) {
     if (!self_tried_to_identify() && account_begin(card, 0)) {
+        self_connect(card);
         self_identify(card);
         account_end(card, 0, 0);
         account_growth_fits(card);
@@ -98,15 +99,13 @@ CUresult holding_destroyed(struct change *change, CUresult result) {
     return result;
 }
 
-void holding_imported(uint64_t pointer, uint64_t bytes) {
+void holding_imported(uint64_t pointer, uint64_t excused_bytes) {
     struct place place = current_place();
-    if (place.card == NO_CARD)
-        return;
-    account_expect_in_nvml(place.card, (int64_t)bytes);
-    remember(
-        HOLDING_POINTER,
-        (struct record){
-            .handle = pointer, .bytes = bytes, .owner = place.context, .card = place.card, .imported = true});
+    remember(HOLDING_POINTER, (struct record){.handle = pointer,
+                                              .bytes = excused_bytes,
+                                              .owner = place.context,
+                                              .card = place.card,
+                                              .imported = true});
 }
 
 void holdings_drop(int card, CUcontext context) {

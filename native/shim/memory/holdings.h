@@ -23,7 +23,7 @@ CUresult holding_created(struct change *change, CUresult result, uint64_t handle
 struct change holding_take(enum holding_kind kind, uint64_t handle);
 CUresult holding_destroyed(struct change *change, CUresult result);
 
-void holding_imported(uint64_t pointer, uint64_t bytes);
+void holding_imported(uint64_t pointer, uint64_t excused_bytes);
 
 /* Gives back what a destroyed context held. NULL stands for every context on the card. */
 void holdings_drop(int card, CUcontext context);

@@ -73,24 +73,27 @@ static CUresult charge_pitched(struct change *change, CUdeviceptr pointer, uint6
 HOOK_PITCHED(cuMemAllocPitch_v2, CUdeviceptr, size_t)
 HOOK_PITCHED(cuMemAllocPitch, unsigned, unsigned)
 
-/* The exporter pays. The importer only notes the size, in case NVML counts it for both. */
-static CUresult note_import(CUresult result, const CUdeviceptr *pointer) {
-    size_t bytes;
-    if (result == CUDA_SUCCESS && driver.cuMemGetAddressRange_v2(NULL, &bytes, *pointer) == CUDA_SUCCESS)
-        holding_imported(*pointer, footprint_bytes(bytes));
-    return result;
-}
+/* The exporter pays. */
+#define IMPORT(pointer, call)                                                                                \
+    struct import_watch watch = account_watch_import();                                                      \
+    CUresult result = call;                                                                                  \
+    uint64_t excused_bytes = account_excuse_import(watch);                                                   \
+    if (excused_bytes && result == CUDA_SUCCESS)                                                             \
+        holding_imported(*pointer, excused_bytes);                                                           \
+    else if (excused_bytes)                                                                                  \
+        account_expect_in_nvml(watch.card, -(int64_t)excused_bytes);                                         \
+    return result
 
 HOOK(cuIpcOpenMemHandle, CUdeviceptr *pointer, CUipcMemHandle handle, unsigned flags) {
-    return note_import(REAL(cuIpcOpenMemHandle)(pointer, handle, flags), pointer);
+    IMPORT(pointer, REAL(cuIpcOpenMemHandle)(pointer, handle, flags));
 }
 
 HOOK(cuIpcOpenMemHandle_v2, CUdeviceptr *pointer, CUipcMemHandle handle, unsigned flags) {
-    return note_import(REAL(cuIpcOpenMemHandle_v2)(pointer, handle, flags), pointer);
+    IMPORT(pointer, REAL(cuIpcOpenMemHandle_v2)(pointer, handle, flags));
 }
 
 HOOK(cuMemPoolImportPointer, CUdeviceptr *pointer, CUmemoryPool pool, CUmemPoolPtrExportData *data) {
-    return note_import(REAL(cuMemPoolImportPointer)(pointer, pool, data), pointer);
+    IMPORT(pointer, REAL(cuMemPoolImportPointer)(pointer, pool, data));
 }
 
 HOOK(cuIpcCloseMemHandle, CUdeviceptr pointer) {

@@ -85,19 +85,19 @@ HOOK(cuMemCreate, handle_t *handle, size_t bytes, const CUmemAllocationProp *pro
     return result;
 }
 
-/* The exporter pays. The size is learnt when the block is mapped. */
+/* The exporter pays. The block's bytes are those that NVML adds here, at the import or when it is mapped. */
 HOOK(cuMemImportFromShareableHandle, handle_t *handle, void *shareable, int type) {
     LOCK_SCOPE(&mutex);
+    struct import_watch watch = account_watch_import();
     CUresult result = REAL(cuMemImportFromShareableHandle)(handle, shareable, type);
-    if (result != CUDA_SUCCESS)
-        return result;
-    CUmemAllocationProp properties;
-    bool described = driver.cuMemGetAllocationPropertiesFromHandle(&properties, *handle) == CUDA_SUCCESS;
-    int card = described ? card_of_location(properties.location) : NO_CARD;
-    if (block_of(*handle))
-        block_of(*handle)->references++;
-    else if (card != NO_CARD)
-        add_block((struct block){.card = card, .imported = true}, *handle);
+    uint64_t excused_bytes = account_excuse_import(watch);
+    struct block *known = result == CUDA_SUCCESS ? block_of(*handle) : NULL;
+    if (known)
+        known->references++;
+    if (!known && result == CUDA_SUCCESS && watch.known)
+        add_block((struct block){.bytes = excused_bytes, .card = watch.card, .imported = true}, *handle);
+    else if (excused_bytes)
+        account_expect_in_nvml(watch.card, -(int64_t)excused_bytes);
     return result;
 }
 
@@ -134,19 +134,25 @@ HOOK(cuMemRelease, handle_t handle) {
     return result;
 }
 
+static bool is_imported_here(handle_t handle) {
+    LOCK_SCOPE(&mutex);
+    struct block *block = block_of(handle);
+    return block && block->imported && block->card == current_place().card;
+}
+
 /* Not locked during the call: mapping a multicast object waits for its other members. */
 HOOK(cuMemMap, CUdeviceptr address, size_t bytes, size_t offset, handle_t handle, unsigned long long flags) {
+    struct import_watch watch = is_imported_here(handle) ? account_watch_import() : (struct import_watch){0};
     CUresult result = REAL(cuMemMap)(address, bytes, offset, handle, flags);
+    uint64_t excused_bytes = account_excuse_import(watch);
     LOCK_SCOPE(&mutex);
-    struct block *block = result == CUDA_SUCCESS ? block_of(handle) : NULL;
-    if (!block ||
-        !handle_map_add(&mappings, (struct record){.handle = address, .bytes = bytes, .owner = block}))
+    struct block *block = block_of(handle);
+    if (!block)
         return result;
-    block->references++;
-    if (block->imported && offset + bytes > block->bytes) {
-        account_expect_in_nvml(block->card, (int64_t)(offset + bytes - block->bytes));
-        block->bytes = offset + bytes;
-    }
+    block->bytes += excused_bytes;
+    if (result == CUDA_SUCCESS &&
+        handle_map_add(&mappings, (struct record){.handle = address, .bytes = bytes, .owner = block}))
+        block->references++;
     return result;
 }
 

@@ -26,11 +26,19 @@ IN_FORKED_CHILD() {
 }
 
 /* NVML counts its users, so the program's own nvmlShutdown leaves ours standing. */
-nvmlDevice_t self_device(int card) {
-    nvmlDevice_t device = devices[card];
-    if (!device && driver_load(LIBRARY_NVML) && driver.nvmlInit_v2() == NVML_SUCCESS &&
+static void open_device(int card) {
+    nvmlDevice_t device;
+    if (driver.nvmlInit_v2() == NVML_SUCCESS &&
         driver.nvmlDeviceGetHandleByUUID(share.first.cards[card].uuid, &device) == NVML_SUCCESS)
         devices[card] = device;
+}
+
+void self_connect(int card) {
+    if (!devices[card] && driver_load(LIBRARY_NVML))
+        open_device(card);
+}
+
+nvmlDevice_t self_device(int card) {
     return devices[card];
 }
 
@@ -49,7 +57,7 @@ static struct process_list list_processes(int card) {
         free(list.entries);
     }
     if (result == NVML_ERROR_UNINITIALIZED) /* the program shut NVML down once too often */
-        devices[card] = NULL;
+        open_device(card);
     return (struct process_list){0};
 }
 

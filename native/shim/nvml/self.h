@@ -11,7 +11,9 @@
 /* The most that self_identify holds at any moment. */
 #define PROBE_BYTES (8 * MIB)
 
-/* NULL where there is no NVML. */
+/* Loads NVML, so no lock may be held: a library's constructor that wanted it would hold the loader's. */
+void self_connect(int card);
+/* NULL before self_connect, and where there is no NVML. */
 nvmlDevice_t self_device(int card);
 
 /* Needs a current context on the card. Gives up for good after a few failures. */
