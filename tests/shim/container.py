@@ -1,18 +1,15 @@
 """A container's view of a share: a small image, the agent's mounts, and private mount and PID namespaces."""
 
-import hashlib
 import platform
 import re
 import shlex
 import shutil
 import subprocess
-import tempfile
-import urllib.request
 from pathlib import Path
 
 from gpupool.model.grant import CardShare
 from gpupool.shim import Limits, Mount, install_shim, prepare_tenant
-from tests.support.nvidia_files import CACHE
+from tests.support.downloads import conda_files, debian_files
 
 DRIVER_DIR = "/usr/lib64"
 OLD_GLIBC = f"sysroot_linux-{platform.machine().replace('x86_64', '64')}==2.17"
@@ -25,46 +22,13 @@ def host_glibc():
 
 
 def old_glibc():
-    """The folder of glibc 2.17's libraries, from conda-forge."""
-    folder = CACHE.parent / "glibc-2.17" / platform.machine()
-    if not folder.exists():
-        _fetch_old_glibc(folder)
-    return next(folder.rglob("libc.so.6")).parent
+    """The folder of glibc 2.17's libraries."""
+    return next(conda_files(OLD_GLIBC).rglob("libc.so.6")).parent
 
 
 def musl_libc():
-    """musl's libc.so, which is also its loader, from Debian."""
-    folder = CACHE.parent / "musl" / platform.machine()
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            subprocess.run(["apt-get", "download", "musl"], cwd=scratch, check=True, capture_output=True)
-            subprocess.run(["dpkg", "-x", *Path(scratch).glob("*.deb"), f"{scratch}/files"], check=True)
-            (Path(scratch) / "files").rename(folder)
-    return next(folder.rglob("libc.so"))
-
-
-def _fetch_old_glibc(folder):
-    import asyncio
-
-    import rattler
-    from rattler.package_streaming import extract
-
-    async def newest_build():
-        found = await rattler.Gateway().query(["conda-forge"], ["noarch"], [OLD_GLIBC], recursive=False)
-        return max(
-            (record for records in found for record in records), key=lambda record: record.build_number
-        )
-
-    record = asyncio.run(newest_build())
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        archive = Path(scratch) / record.file_name
-        with urllib.request.urlopen(record.url, timeout=120) as response:
-            archive.write_bytes(response.read())
-        assert hashlib.sha256(archive.read_bytes()).digest() == record.sha256
-        extract(archive, Path(scratch) / "files")
-        (Path(scratch) / "files").rename(folder)
+    """musl's libc.so, which is also its loader."""
+    return next(debian_files("bookworm", "main", ("musl",)).rglob("libc.so"))
 
 
 class Container:

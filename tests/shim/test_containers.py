@@ -2,7 +2,6 @@
 
 import os
 import platform
-import shutil
 import subprocess
 
 import pytest
@@ -103,7 +102,6 @@ def test_a_static_image_starts_as_usual(tmp_path, machine, hello):
     assert container.run("/hello") == "hello"
 
 
-@pytest.mark.skipif(not shutil.which("apt-get"), reason="musl is fetched with apt-get")
 def test_a_musl_image_starts_as_usual(tmp_path, machine, hello):
     container = Container(tmp_path, machine, glibc=None)
     loader = f"/lib/ld-musl-{platform.machine()}.so.1"

@@ -72,7 +72,7 @@ def stanzas(text: str) -> Iterator[dict[str, str]]:
             yield fields
 
 
-def read_index(mirror: str, suite: str, architecture: str) -> tuple[str, str]:
+def read_index(mirror: str, suite: str, architecture: str, component: str = "main") -> tuple[str, str]:
     """The address to download from, and the text of the suite's Packages file.
 
     Every checksum descends from the Release file. Its signature is checked where the host has the means;
@@ -82,7 +82,7 @@ def read_index(mirror: str, suite: str, architecture: str) -> tuple[str, str]:
     if release is None:
         mirror = re.sub("^http://", "https://", mirror)
         release = download(f"{mirror}/dists/{suite}/InRelease")
-    name = f"main/binary-{architecture}/Packages.xz"
+    name = f"{component}/binary-{architecture}/Packages.xz"
     listed = re.search(rf"^ ([0-9a-f]{{64}}) +\d+ {re.escape(name)}$", release.decode(errors="replace"), re.M)
     if listed is None:
         raise GpupoolError(f"{mirror} has no {architecture} packages for {suite}. Set {MIRROR_VARIABLE}.")
