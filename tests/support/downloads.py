@@ -31,9 +31,8 @@ def conda_files(spec):
             platforms = [rattler.Platform.current(), "noarch"]
             return await rattler.Gateway().query(["conda-forge"], platforms, [spec], recursive=False)
 
-        record = max(
-            (each for found in asyncio.run(builds()) for each in found), key=lambda r: r.build_number
-        )
+        records = [record for found in asyncio.run(builds()) for record in found]
+        record = max(records, key=lambda record: record.build_number)
         archive = folder / record.file_name
         archive.write_bytes(download(record.url, record.sha256.hex()))
         extract(archive, folder / "files")
