@@ -75,10 +75,7 @@ def test_lookups_answer_as_the_real_driver_does(machine):
     (real,) = (driver.libcuda for driver in real_drivers() if driver.version == DRIVER_VERSION)
     ours = machine.library_dir / "libcuda.so.1"
     symbols = exports(ours)
-    names = sorted({symbol.split("_")[0] for symbol in symbols} | {"cuNothing"})
+    names = sorted({symbol.split("_")[0] for symbol in exports(real)} | {"cuNothing"})
     simulated, expected = run(lookups, ours, symbols, names), run(lookups, real, exports(real), names)
     assert set(symbols) <= set(simulated.values())
-    differences = {key: answer for key, answer in expected.items() if simulated[key] != answer}
-    # All that may differ: before CUDA 6.5, the real driver has first versions of calls that we lack.
-    assert {key: answer for key, answer in differences.items() if key[1] >= 6050 or answer in symbols} == {}
-    assert all(not isinstance(simulated[key], str) for key in differences)
+    assert {key: answer for key, answer in expected.items() if simulated[key] != answer} == {}

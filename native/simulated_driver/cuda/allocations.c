@@ -1,4 +1,4 @@
-/* The map from addresses to allocations, plain allocation, and questions about pointers. */
+/* The map from addresses to allocations, and plain allocation. */
 #include "memory.h"
 #include "work.h"
 
@@ -162,38 +162,4 @@ API CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *bytes, CUdevicep
     if (bytes)
         *bytes = allocation->bytes;
     return CUDA_SUCCESS;
-}
-
-#define ANSWER(type, value) (*(type *)answer = (type)(value), CUDA_SUCCESS)
-
-API CUresult cuPointerGetAttribute(void *answer, int attribute, CUdeviceptr pointer) {
-    ENTER();
-    const struct allocation *allocation = allocation_at(pointer);
-    REQUIRE(answer && allocation);
-    bool is_managed = allocation->origin == ORIGIN_MANAGED;
-    switch (attribute) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return ANSWER(CUcontext, allocation->object.context);
-    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return ANSWER(int, allocation->memory->device == HOST && !is_managed ? CU_MEMORYTYPE_HOST
-                                                                             : CU_MEMORYTYPE_DEVICE);
-    case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return is_device_address(pointer) ? CUDA_ERROR_INVALID_VALUE : ANSWER(CUdeviceptr, pointer);
-    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return ANSWER(CUdeviceptr, pointer);
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        return ANSWER(int, is_managed);
-    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        return ANSWER(int, allocation->device);
-    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return ANSWER(CUdeviceptr, allocation->address);
-    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return ANSWER(size_t, allocation->bytes);
-    case CU_POINTER_ATTRIBUTE_MAPPED:
-        return ANSWER(bool, true);
-    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
-        return ANSWER(void *, allocation->origin == ORIGIN_POOL ? allocation->owner : NULL);
-    default:
-        return CUDA_ERROR_NOT_SUPPORTED;
-    }
 }

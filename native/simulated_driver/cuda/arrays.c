@@ -93,6 +93,14 @@ API CUresult cuArray3DGetDescriptor_v2(CUDA_ARRAY3D_DESCRIPTOR *shape, CUarray a
     return CUDA_SUCCESS;
 }
 
+API CUresult cuArrayGetDescriptor_v2(CUDA_ARRAY_DESCRIPTOR *flat, CUarray array) {
+    CUDA_ARRAY3D_DESCRIPTOR shape;
+    TRY(cuArray3DGetDescriptor_v2(&shape, array));
+    REQUIRE(flat && !shape.Depth);
+    *flat = (CUDA_ARRAY_DESCRIPTOR){shape.Width, shape.Height, shape.Format, shape.NumChannels};
+    return CUDA_SUCCESS;
+}
+
 /* As on a real card, only an array whose memory is to be mapped later tells its size. */
 static CUresult tell_size(CUDA_ARRAY_MEMORY_REQUIREMENTS *answer, bool is_deferred, uint64_t bytes,
                           CUdevice device) {

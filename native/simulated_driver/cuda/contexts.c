@@ -45,6 +45,8 @@ static CUresult activate(CUcontext context) {
     context->charged_bytes = card->spec.context_mib * MIB;
     context->fatal_faults_seen = __atomic_load_n(&card->fatal_faults, __ATOMIC_ACQUIRE);
     context->fault = context->unreported_fault = CUDA_SUCCESS;
+    context->cache_config = CU_FUNC_CACHE_PREFER_NONE;
+    context->attachments = 0;
     reset_limits(context);
     context->legacy_stream = stream_new(context, CU_STREAM_DEFAULT);
     context->active = true;
@@ -122,6 +124,23 @@ ENTRY(cuCtxPushCurrent_v2, (CUcontext context), push(context))
 ENTRY(cuCtxPopCurrent, (CUcontext * context), pop(context))
 ENTRY(cuCtxPopCurrent_v2, (CUcontext * context), pop(context))
 
+API CUresult cuCtxAttach(CUcontext *attached, unsigned flags) {
+    ENTER_CONTEXT();
+    REQUIRE(attached && !flags);
+    (*attached = top_context())->attachments++;
+    return CUDA_SUCCESS;
+}
+
+/* Undoes one cuCtxAttach, or else the context's creation. */
+API CUresult cuCtxDetach(CUcontext context) {
+    ENTER();
+    REQUIRE_OR(is_a(context, KIND_CONTEXT) && context == top_context(), CUDA_ERROR_INVALID_CONTEXT);
+    if (!context->attachments)
+        return destroy(context);
+    context->attachments--;
+    return CUDA_SUCCESS;
+}
+
 API CUresult cuCtxSetCurrent(CUcontext context) {
     ENTER();
     REQUIRE_OR(!context || is_a(context, KIND_CONTEXT), CUDA_ERROR_INVALID_CONTEXT);
@@ -170,6 +189,13 @@ API CUresult cuCtxGetFlags(unsigned *flags) {
     ENTER_CONTEXT();
     REQUIRE(flags);
     *flags = context->flags;
+    return CUDA_SUCCESS;
+}
+
+API CUresult cuCtxSetFlags(unsigned flags) {
+    ENTER_CONTEXT();
+    REQUIRE(flags <= CU_CTX_FLAGS_MASK);
+    context->flags = flags;
     return CUDA_SUCCESS;
 }
 

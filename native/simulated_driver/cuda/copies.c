@@ -112,6 +112,23 @@ COPIES(cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2, CUdeviceptr, DEVICE, const void *,
 COPIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, void *, HOST, CUdeviceptr, DEVICE)
 COPIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, CUdeviceptr, DEVICE, CUdeviceptr, DEVICE)
 
+/* A copy between cards needs no peer access. */
+static CUresult copy_between(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                             size_t bytes, CUstream stream) {
+    REQUIRE_OR(is_a(to_context, KIND_CONTEXT) && is_a(from_context, KIND_CONTEXT),
+               CUDA_ERROR_INVALID_CONTEXT);
+    return copy(SIDE(to, DEVICE), SIDE(from, DEVICE), bytes, 1, stream, true);
+}
+
+DEFAULT_STREAM_ENTRY(cuMemcpyPeer,
+                     (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context,
+                      size_t bytes),
+                     copy_between(to, to_context, from, from_context, bytes, stream))
+STREAM_ENTRY(cuMemcpyPeerAsync,
+             (CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t bytes,
+              CUstream stream),
+             copy_between(to, to_context, from, from_context, bytes, stream))
+
 static CUresult locate_rectangle(const CUDA_MEMCPY2D *shape, int type, uint64_t address, CUarray array,
                                  size_t x_bytes, size_t y, size_t pitch, struct copy_side *side) {
     if (type == CU_MEMORYTYPE_ARRAY)

@@ -67,6 +67,13 @@ API CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+/* The first version's answer has 32 bits, and saturates. */
+API CUresult cuDeviceTotalMem(unsigned *bytes, CUdevice device) {
+    size_t all_bytes;
+    TRY(cuDeviceTotalMem_v2(&all_bytes, device));
+    return TELL(bytes, min_u64(all_bytes, UINT32_MAX));
+}
+
 API CUresult cuDeviceComputeCapability(int *major, int *minor, CUdevice device) {
     ENTER_DEVICE(major && minor);
     *major = (int)spec->capability_major;
@@ -78,6 +85,16 @@ API CUresult cuDeviceCanAccessPeer(int *can_access, CUdevice device, CUdevice pe
     ENTER_DEVICE(can_access);
     REQUIRE_DEVICE(peer);
     *can_access = false;
+    return CUDA_SUCCESS;
+}
+
+/* There are no links between cards, so every attribute of one reads 0. */
+API CUresult cuDeviceGetP2PAttribute(int *value, int attribute, CUdevice device, CUdevice peer) {
+    ENTER_DEVICE(value && attribute >= CU_DEVICE_P2P_ATTRIBUTE_PERFORMANCE_RANK &&
+                 attribute <= CU_DEVICE_P2P_ATTRIBUTE_ONLY_PARTIAL_NATIVE_ATOMIC_SUPPORTED);
+    REQUIRE_DEVICE(peer);
+    REQUIRE_OR(peer != device, CUDA_ERROR_INVALID_DEVICE);
+    *value = 0;
     return CUDA_SUCCESS;
 }
 
@@ -130,5 +147,15 @@ API CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
         [140] = spec->pci_subsystem_id,
     };
     *value = (int)attributes[attribute];
+    return CUDA_SUCCESS;
+}
+
+/* The structure's fields are the first attributes, in their order. */
+API CUresult cuDeviceGetProperties(CUdevprop *properties, CUdevice device) {
+    int fields[sizeof *properties / sizeof(int)];
+    for (size_t index = 0; index < COUNT_OF(fields); index++)
+        TRY(cuDeviceGetAttribute(&fields[index], (int)index + 1, device));
+    REQUIRE(properties);
+    memcpy(properties, fields, sizeof fields);
     return CUDA_SUCCESS;
 }

@@ -21,6 +21,7 @@ enum kind {
     KIND_FUNCTION,
     KIND_LIBRARY,
     KIND_KERNEL,
+    KIND_LINK,
     KIND_ALLOCATION,
     KIND_HANDLE,
     KIND_RESERVATION,
@@ -47,7 +48,8 @@ enum { LIMIT_COUNT = CU_LIMIT_MALLOC_HEAP_SIZE + 1 };
 struct CUctx_st {
     struct object object;
     int device;
-    unsigned flags;
+    unsigned flags, cache_config;
+    unsigned attachments; /* by cuCtxAttach */
     bool active, is_primary;
     CUcontext parent; /* of a green context, which is only another name for its device's primary one */
     uint32_t fatal_faults_seen;
@@ -80,6 +82,9 @@ extern int device_count;
 #define REQUIRE(condition) REQUIRE_OR(condition, CUDA_ERROR_INVALID_VALUE)
 #define REQUIRE_DEVICE(device) REQUIRE_OR((device) >= 0 && (device) < device_count, CUDA_ERROR_INVALID_DEVICE)
 #define REQUIRE_HANDLE(handle, kind) REQUIRE_OR(is_a(handle, kind), CUDA_ERROR_INVALID_HANDLE)
+
+/* The result of a call that only writes one answer. */
+#define TELL(output, value) ((output) ? (*(output) = (value), CUDA_SUCCESS) : CUDA_ERROR_INVALID_VALUE)
 
 /* Holds the library's lock until the function returns. */
 #define ENTER()                                                                                              \

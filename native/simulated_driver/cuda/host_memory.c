@@ -23,7 +23,7 @@ static void release_managed(struct allocation *managed) {
     migrate(managed, HOST);
 }
 
-static CUresult allocate_on_host(void *pointer, size_t bytes, enum origin origin) {
+static CUresult allocate_on_host(void *pointer, size_t bytes, enum origin origin, uint8_t flags) {
     CUcontext context;
     TRY(current_context(&context));
     REQUIRE(pointer && bytes);
@@ -33,18 +33,20 @@ static CUresult allocate_on_host(void *pointer, size_t bytes, enum origin origin
         memory_release(memory);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    allocation_new(context, origin, (uintptr_t)memory->host, memory)->release = release_managed;
+    struct allocation *allocation = allocation_new(context, origin, (uintptr_t)memory->host, memory);
+    allocation->release = release_managed;
+    allocation->host_flags = flags;
     memcpy(pointer, &memory->host, sizeof memory->host);
     return CUDA_SUCCESS;
 }
 
 ENTRY(cuMemAllocManaged, (CUdeviceptr * pointer, size_t bytes, unsigned flags),
       flags == CU_MEM_ATTACH_GLOBAL || flags == CU_MEM_ATTACH_HOST
-          ? allocate_on_host(pointer, bytes, ORIGIN_MANAGED)
+          ? allocate_on_host(pointer, bytes, ORIGIN_MANAGED, 0)
           : CUDA_ERROR_INVALID_VALUE)
-ENTRY(cuMemAllocHost_v2, (void **pointer, size_t bytes), allocate_on_host(pointer, bytes, ORIGIN_PINNED))
+ENTRY(cuMemAllocHost_v2, (void **pointer, size_t bytes), allocate_on_host(pointer, bytes, ORIGIN_PINNED, 0))
 ENTRY(cuMemHostAlloc, (void **pointer, size_t bytes, unsigned flags),
-      flags < 8 ? allocate_on_host(pointer, bytes, ORIGIN_PINNED) : CUDA_ERROR_INVALID_VALUE)
+      flags < 8 ? allocate_on_host(pointer, bytes, ORIGIN_PINNED, flags) : CUDA_ERROR_INVALID_VALUE)
 
 static CUresult free_on_host(void *pointer, enum origin origin, CUresult otherwise) {
     struct allocation *allocation = allocation_starting_at((uintptr_t)pointer);
@@ -68,6 +70,10 @@ API CUresult cuMemHostRegister_v2(void *pointer, size_t bytes, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+API CUresult cuMemHostRegister(void *pointer, size_t bytes, unsigned flags) {
+    return cuMemHostRegister_v2(pointer, bytes, flags);
+}
+
 API CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *pointer, void *host, unsigned flags) {
     ENTER_CONTEXT();
     REQUIRE(pointer && !flags && !is_device_address((uintptr_t)host) && allocation_at((uintptr_t)host));
@@ -75,22 +81,9 @@ API CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *pointer, void *host, unsi
     return CUDA_SUCCESS;
 }
 
-static CUresult prefetch(CUdeviceptr pointer, size_t bytes, CUmemLocation location, CUstream stream) {
-    int device;
-    TRY(resolve_stream(&stream));
-    TRY(location_device(location, &device));
-    struct allocation *managed = allocation_at(pointer);
-    REQUIRE(managed && managed->origin == ORIGIN_MANAGED &&
-            bytes <= managed->address + managed->bytes - pointer);
-    migrate(managed, device);
-    return CUDA_SUCCESS;
+API CUresult cuMemHostGetFlags(unsigned *flags, void *host) {
+    ENTER_CONTEXT();
+    const struct allocation *allocation = allocation_at((uintptr_t)host);
+    REQUIRE(allocation && allocation->origin == ORIGIN_PINNED);
+    return TELL(flags, allocation->host_flags | CU_MEMHOSTALLOC_DEVICEMAP); /* all of it is mapped */
 }
-
-STREAM_ENTRY(cuMemPrefetchAsync, (CUdeviceptr pointer, size_t bytes, CUdevice device, CUstream stream),
-             prefetch(pointer, bytes,
-                      (CUmemLocation){
-                          device == HOST ? CU_MEM_LOCATION_TYPE_HOST : CU_MEM_LOCATION_TYPE_DEVICE, device},
-                      stream))
-STREAM_ENTRY(cuMemPrefetchAsync_v2,
-             (CUdeviceptr pointer, size_t bytes, CUmemLocation location, unsigned flags, CUstream stream),
-             flags ? CUDA_ERROR_INVALID_VALUE : prefetch(pointer, bytes, location, stream))

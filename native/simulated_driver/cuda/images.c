@@ -63,7 +63,8 @@ static bool starts_with(const char *image, const char *magic) {
     return strncmp(image, magic, strlen(magic)) == 0;
 }
 
-static char *copy_ptx(const char *image) {
+/* NULL if the image holds none. */
+char *copy_ptx(const char *image) {
     if (starts_with(image, "\xb1\x43\x62\x46"))
         image = ((const struct fatbin_wrapper *)(const void *)image)->fatbin;
     if (starts_with(image, "\x50\xed\x55\xba"))
@@ -91,6 +92,25 @@ CUresult read_image(const void *image, struct jit_options options, struct ptx_pr
                         "the PTX is newer than version 9.2. Build it with CUDA 13.2 or older.");
 }
 
+/* Frees an image that points beyond its own bytes. At least a header's worth of zeros follows them. */
+static CUresult keep_if_whole(char *image, size_t bytes) {
+    struct fatbin_header header;
+    memcpy(&header, image, sizeof header);
+    bool is_cut_short = starts_with(image, "\x50\xed\x55\xba") &&
+                        header.entries_bytes > bytes - min_u64(bytes, header.header_bytes);
+    if (!is_cut_short && !starts_with(image, "\xb1\x43\x62\x46"))
+        return CUDA_SUCCESS;
+    free(image);
+    return CUDA_ERROR_INVALID_IMAGE;
+}
+
+/* A copy that ends in zeros, which the data need not. The caller frees it. */
+CUresult read_image_bytes(const void *data, size_t bytes, char **image) {
+    REQUIRE(data && bytes && bytes <= MAX_ALLOCATION_BYTES);
+    REQUIRE_OR(*image = calloc(1, bytes + sizeof(struct fatbin_header)), CUDA_ERROR_OUT_OF_MEMORY);
+    return keep_if_whole(memcpy(*image, data, bytes), bytes);
+}
+
 /* The caller frees the image. */
 CUresult read_image_file(const char *path, char **image) {
     REQUIRE(path);
@@ -104,12 +124,5 @@ CUresult read_image_file(const char *path, char **image) {
         bytes += got = fread(*image + bytes, 1, MIB, file);
     } while (got);
     fclose(file);
-    struct fatbin_header header;
-    memcpy(&header, *image, sizeof header);
-    bool is_cut_short = starts_with(*image, "\x50\xed\x55\xba") &&
-                        header.entries_bytes > bytes - min_u64(bytes, header.header_bytes);
-    if (!is_cut_short && !starts_with(*image, "\xb1\x43\x62\x46"))
-        return CUDA_SUCCESS;
-    free(*image);
-    return CUDA_ERROR_INVALID_IMAGE;
+    return keep_if_whole(*image, bytes);
 }

@@ -20,12 +20,12 @@ static uint64_t resident_blocks(int device, uint64_t block_threads) {
            min_u64(BLOCKS_PER_MULTIPROCESSOR, spec->threads_per_multiprocessor / block_threads);
 }
 
-static CUresult check_shape(const struct ptx_shape *shape, const struct ptx_kernel *kernel) {
+static CUresult check_shape(const struct ptx_shape *shape, CUfunction function) {
     const unsigned *grid = shape->grid, *block = shape->block;
     REQUIRE(grid[0] <= INT32_MAX && grid[1] <= MAX_GRID_HEIGHT && grid[2] <= MAX_GRID_HEIGHT && volume(grid));
     REQUIRE(block[0] <= MAX_BLOCK_THREADS && block[1] <= MAX_BLOCK_THREADS && block[2] <= MAX_BLOCK_DEPTH);
     REQUIRE(volume(block) && volume(block) <= MAX_BLOCK_THREADS);
-    REQUIRE(kernel->shared_bytes + shape->dynamic_shared_bytes <= MAX_SHARED_BYTES);
+    REQUIRE(shape->dynamic_shared_bytes <= function->settings.max_dynamic_shared_bytes);
     return CUDA_SUCCESS;
 }
 
@@ -72,7 +72,7 @@ CUresult plan_kernel(CUcontext context, const CUDA_KERNEL_NODE_PARAMS *launch,
     *operation = (struct operation){
         .type = CU_GRAPH_NODE_TYPE_KERNEL,
         .kernel = {function, function->object.serial, SHAPE_OF(launch), parameters, kernel->parameter_bytes}};
-    TRY(check_shape(&operation->kernel.shape, kernel));
+    TRY(check_shape(&operation->kernel.shape, function));
     TRY(copy_parameters(kernel, launch->kernelParams, launch->extra, parameters));
     return grow_stack(context, kernel->local_bytes);
 }
@@ -162,18 +162,6 @@ API CUresult cuLaunchCooperativeKernelMultiDevice(const CUDA_LAUNCH_PARAMS *laun
         TRY(launch(REQUEST(each->function, each->kernelParams, NULL, SHAPE_FIELDS(each)), each->hStream,
                    true));
     }
-    return CUDA_SUCCESS;
-}
-
-API CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int block_threads,
-                                                         size_t shared_bytes) {
-    ENTER_CONTEXT();
-    TRY(resolve_function(context, &function));
-    REQUIRE(blocks && block_threads > 0);
-    bool fits = block_threads <= MAX_BLOCK_THREADS && shared_bytes <= MAX_SHARED_BYTES;
-    *blocks = fits ? (int)(resident_blocks(context->device, block_threads) /
-                           card_of(context->device)->spec.multiprocessors)
-                   : 0;
     return CUDA_SUCCESS;
 }
 

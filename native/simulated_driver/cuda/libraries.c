@@ -5,6 +5,7 @@ struct CUkern_st {
     struct object object;
     CUlibrary library;
     size_t index;
+    struct function_settings settings[MAX_CARDS];
 };
 
 struct CUlib_st {
@@ -27,6 +28,8 @@ static CUresult module_in(CUcontext context, CUlibrary library, CUmodule *module
         if ((*module)->object.context == context)
             return CUDA_SUCCESS;
     TRY(module_new(context, library->program, (struct jit_options){0}, module));
+    for (size_t index = 0; index < library->program->kernel_count; index++)
+        (*module)->functions[index]->settings = library->kernels[index]->settings[context->device];
     (*module)->library = library;
     (*module)->next_of_library = library->modules;
     library->modules = *module;
@@ -59,6 +62,8 @@ API CUresult cuLibraryLoadData(CUlibrary *created, const void *image, const int 
         CUkernel kernel = library->kernels[index] = NEW_OBJECT(struct CUkern_st, KIND_KERNEL, NULL, NULL);
         kernel->library = library;
         kernel->index = index;
+        for (int device = 0; device < device_count; device++)
+            kernel->settings[device] = default_settings(&program->kernels[index]);
     }
     return CUDA_SUCCESS;
 }
@@ -116,8 +121,48 @@ API CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
     return resolve_function(context, function);
 }
 
-API CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *bytes) {
+ENTRY(cuLibraryGetKernelCount, (unsigned *count, CUlibrary library),
+      is_a(library, KIND_LIBRARY) ? TELL(count, library->program->kernel_count) : CUDA_ERROR_INVALID_HANDLE)
+
+API CUresult cuLibraryEnumerateKernels(CUkernel *kernels, unsigned room, CUlibrary library) {
+    ENTER();
+    REQUIRE_HANDLE(library, KIND_LIBRARY);
+    REQUIRE(kernels);
+    memcpy(kernels, library->kernels, min_u64(room, library->program->kernel_count) * sizeof *kernels);
+    return CUDA_SUCCESS;
+}
+
+static const struct ptx_kernel *code_of(CUkernel kernel) {
+    return &kernel->library->program->kernels[kernel->index];
+}
+
+#define KERNEL_ENTRY(name, parameters, call)                                                                 \
+    ENTRY(name, parameters, is_a(kernel, KIND_KERNEL) ? (call) : CUDA_ERROR_INVALID_HANDLE)
+
+KERNEL_ENTRY(cuKernelGetParamInfo, (CUkernel kernel, size_t index, size_t *offset, size_t *bytes),
+             describe_parameter(code_of(kernel), index, offset, bytes))
+KERNEL_ENTRY(cuKernelGetParamCount, (CUkernel kernel, size_t *count),
+             TELL(count, code_of(kernel)->parameter_count))
+KERNEL_ENTRY(cuKernelGetName, (const char **name, CUkernel kernel), TELL(name, code_of(kernel)->name))
+KERNEL_ENTRY(cuKernelGetLibrary, (CUlibrary * library, CUkernel kernel), TELL(library, kernel->library))
+
+API CUresult cuKernelGetAttribute(int *value, int attribute, CUkernel kernel, CUdevice device) {
     ENTER();
     REQUIRE_HANDLE(kernel, KIND_KERNEL);
-    return describe_parameter(&kernel->library->program->kernels[kernel->index], index, offset, bytes);
+    REQUIRE_DEVICE(device);
+    return get_attribute(kernel->library->program, code_of(kernel), &kernel->settings[device], device,
+                         attribute, value);
+}
+
+/* It holds for the device's contexts that have loaded the library, and for those that will. */
+API CUresult cuKernelSetAttribute(int attribute, int value, CUkernel kernel, CUdevice device) {
+    ENTER();
+    REQUIRE_HANDLE(kernel, KIND_KERNEL);
+    REQUIRE_DEVICE(device);
+    TRY(set_attribute(code_of(kernel), &kernel->settings[device], attribute, value));
+    for (CUmodule module = kernel->library->modules; module; module = module->next_of_library)
+        if (module->object.context->device == device)
+            TRY(set_attribute(code_of(kernel), &module->functions[kernel->index]->settings, attribute,
+                              value));
+    return CUDA_SUCCESS;
 }

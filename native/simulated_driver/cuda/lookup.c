@@ -8,6 +8,8 @@ API CUresult cuGetProcAddress_v2(const char *name, void **function, int version,
 /* Only addresses are taken here, so one prototype does for all. */
 #define SYMBOL(symbol, version) API void symbol(void);
 #include "symbols.def"
+#include "thirty_two_bit.def"
+#include "unsupported.def"
 #undef SYMBOL
 
 static const struct symbol {
@@ -18,6 +20,8 @@ static const struct symbol {
 #define SYMBOL(symbol, version) {#symbol, version, (void *)symbol},
     SYMBOL(cuGetProcAddress, 11030) SYMBOL(cuGetProcAddress_v2, 12000)
 #include "symbols.def"
+#include "thirty_two_bit.def"
+#include "unsupported.def"
 };
 
 static bool is_variant_of(const struct symbol *symbol, const char *name) {

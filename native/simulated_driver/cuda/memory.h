@@ -32,6 +32,13 @@ enum origin {
     ORIGIN_INTERNAL,
 };
 
+/* What the program has said about managed memory. A location's type is 0 until it is set. */
+struct advice {
+    CUmemLocation preferred, last_prefetch;
+    uint32_t accessors; /* one bit for the host, then one for each device */
+    bool is_read_mostly;
+};
+
 struct allocation {
     struct object object;
     uint64_t address, bytes;
@@ -44,6 +51,9 @@ struct allocation {
     void (*release)(struct allocation *allocation);
     int resident_device; /* where managed memory is now */
     unsigned opens;      /* of imported memory */
+    struct advice advice;
+    uint8_t host_flags;       /* of pinned memory */
+    bool synchronizes_copies; /* only read back: a copy's result always exists when its call returns */
 };
 
 /* backing.c */

@@ -65,6 +65,7 @@ CUresult module_new(CUcontext context, struct ptx_program *program, struct jit_o
         function->program = program;
         function->module = module;
         function->variables_address = storage->address;
+        function->settings = default_settings(function->kernel);
     }
     return CUDA_SUCCESS;
 }
@@ -142,41 +143,15 @@ CUresult find_variable(CUmodule module, const char *name, CUdeviceptr *pointer, 
 ENTRY(cuModuleGetGlobal_v2, (CUdeviceptr * pointer, size_t *bytes, CUmodule module, const char *name),
       find_variable(module, name, pointer, bytes))
 
-CUresult describe_parameter(const struct ptx_kernel *kernel, size_t index, size_t *offset, size_t *bytes) {
-    REQUIRE(offset && index < kernel->parameter_count);
-    *offset = kernel->parameters[index].offset;
-    if (bytes)
-        *bytes = kernel->parameters[index].bytes;
-    return CUDA_SUCCESS;
-}
+ENTRY(cuModuleGetFunctionCount, (unsigned *count, CUmodule module),
+      is_a(module, KIND_MODULE) ? TELL(count, module->program->kernel_count) : CUDA_ERROR_INVALID_HANDLE)
 
-ENTRY(cuFuncGetParamInfo, (CUfunction function, size_t index, size_t *offset, size_t *bytes),
-      is_a(function, KIND_FUNCTION) ? describe_parameter(function->kernel, index, offset, bytes)
-                                    : CUDA_ERROR_INVALID_HANDLE)
-
-API CUresult cuFuncGetName(const char **name, CUfunction function) {
+API CUresult cuModuleEnumerateFunctions(CUfunction *functions, unsigned room, CUmodule module) {
     ENTER();
-    REQUIRE(name && is_a(function, KIND_FUNCTION));
-    *name = function->kernel->name;
+    REQUIRE_HANDLE(module, KIND_MODULE);
+    REQUIRE(functions);
+    memcpy(functions, module->functions, min_u64(room, module->program->kernel_count) * sizeof *functions);
     return CUDA_SUCCESS;
 }
 
-API CUresult cuFuncGetAttribute(int *value, unsigned attribute, CUfunction function) {
-    ENTER();
-    REQUIRE_HANDLE(function, KIND_FUNCTION);
-    const struct ptx_kernel *kernel = function->kernel;
-    const struct card_spec *spec = &card_of(function->module->object.context->device)->spec;
-    /* By CUfunction_attribute's numbers. Those for caches and clusters read 0. */
-    const uint64_t attributes[16] = {
-        [0] = MAX_BLOCK_THREADS,
-        [1] = kernel->shared_bytes,
-        [3] = kernel->local_bytes,
-        [4] = min_u64(kernel->register_count, 64),
-        [5] = function->program->target,
-        [6] = spec->capability_major * 10 + spec->capability_minor,
-        [8] = MAX_SHARED_BYTES - min_u64(kernel->shared_bytes, MAX_SHARED_BYTES),
-    };
-    REQUIRE(value && attribute < COUNT_OF(attributes));
-    *value = (int)attributes[attribute];
-    return CUDA_SUCCESS;
-}
+ENTRY(cuModuleGetLoadingMode, (int *mode), TELL(mode, CU_MODULE_LAZY_LOADING))

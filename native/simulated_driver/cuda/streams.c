@@ -201,3 +201,28 @@ STREAM_ENTRY(cuLaunchHostFunc, (CUstream stream, CUhostFn function, void *data),
              call_host(stream, function, data))
 STREAM_ENTRY(cuLaunchHostFunc_v2, (CUstream stream, CUhostFn function, void *data, unsigned wait_mode),
              wait_mode <= 1 ? call_host(stream, function, data) : CUDA_ERROR_INVALID_VALUE)
+
+struct callback {
+    CUstreamCallback function;
+    CUstream named_stream;
+    CUresult status;
+    void *data;
+};
+
+static void run_callback(void *data) {
+    const struct callback *callback = data;
+    callback->function(callback->named_stream, callback->status, callback->data);
+}
+
+/* A callback cannot be captured, so it has run by the time that this returns. */
+static CUresult add_callback(CUstream stream, CUstreamCallback function, void *data, unsigned flags) {
+    struct callback callback = {.function = function, .named_stream = stream, .data = data};
+    TRY(resolve_stream(&stream));
+    REQUIRE(function && !flags);
+    TRY(check_not_capturing(stream));
+    callback.status = stream->object.context->unreported_fault;
+    return call_host(stream, run_callback, &callback);
+}
+
+STREAM_ENTRY(cuStreamAddCallback, (CUstream stream, CUstreamCallback function, void *data, unsigned flags),
+             add_callback(stream, function, data, flags))

@@ -24,12 +24,18 @@ struct CUevent_st {
     uint64_t capture_id;          /* if last recorded in a capture */
 };
 
+struct function_settings {
+    int64_t max_dynamic_shared_bytes; /* negative if the kernel's own shared memory is too large */
+    int carveout_percent;
+};
+
 struct CUfunc_st {
     struct object object;
     const struct ptx_kernel *kernel;
     const struct ptx_program *program;
     CUmodule module;
     uint64_t variables_address;
+    struct function_settings settings;
     /* Set by the calls that came before cuLaunchKernel, and used by cuLaunchGrid. */
     struct ptx_shape legacy_shape;
     char *legacy_parameters;
