@@ -135,7 +135,8 @@ H100 = cards("b", 81920, model="NVIDIA H100")
             cluster(grant("a-0", 5120), a=T4, b=H100),
             request(share(12288), cards=CardFilter(models=("T4",))),
             "InsufficientMemory: asks 12 GiB on one card. The most free is 10 GiB, on a card 0. "
-            "Ask for 10 GiB or less, or wait for a tenant to end, or allow the NVIDIA H100 on b, where it fits.",
+            "Ask for 10 GiB or less, or wait for a tenant to end, "
+            "or allow the NVIDIA H100 on b, where it fits.",
         ),
         (cluster(a=T4), request(share(20480)), "No card is that large, even empty. Ask for 15 GiB or less."),
         (cluster(grant("a-0", 1, 80), a=T4), request(share(1, 30)), "unbooked compute is 20%, on a card 0"),
