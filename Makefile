@@ -6,8 +6,9 @@ GPU_TEST_ARGS ?=
 BUNDLE := build/gpu-bundle
 VENDOR = $(BIN)/pip install --quiet --quiet --constraint constraints.txt --no-deps --no-compile --only-binary=:all:
 C_FILES = $(shell git ls-files '*.c' '*.h')
+SHIM_SANITIZED_TESTS = $(patsubst %,tests/shim/test_%.py,compute limits_file memory processes reports)
 
-.PHONY: demo test test-quick gpu-test gpu-bundle lint format native wheel constraints protos clean
+.PHONY: demo test test-quick test-sanitizers gpu-test gpu-bundle lint format native wheel constraints protos clean
 
 demo: native ## Two nodes with simulated cards, running the examples (needs root)
 	@$(BIN)/gpupool demo
@@ -33,6 +34,11 @@ gpu-bundle: native ## gpupool as it is now, and what `gpupool run` imports, for 
 	done
 	cp -r src/gpupool $(BUNDLE).partial/common
 	rm -rf $(BUNDLE) && mv $(BUNDLE).partial $(BUNDLE)
+
+test-sanitizers: native ## The shim's tests again, under ASan with UBSan and under TSan
+	for sanitize in address,undefined thread; do \
+		GPUPOOL_SHIM_SANITIZE=$$sanitize $(BIN)/pytest $(PYTEST_ARGS) $(SHIM_SANITIZED_TESTS) || exit; \
+	done
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -148,9 +148,10 @@ def test_launches_of_ever_new_shapes_are_capped(new_share):
 
 def test_one_launch_far_over_its_estimate_is_charged_once(new_share):
     program = start_load(new_share(1024, compute_percent=50))
-    program("for ns in [10**6] * 5 + [15 * 10**8]: load.launcher(ns)(); cuda.cuCtxSynchronize()")
-    program("time.sleep(0.3); start = time.time(); launch()")
-    assert 0.2 < program("time.time() - start") < 6
+    program("for _ in range(5): load.launcher(10**6)(); cuda.cuCtxSynchronize()")
+    program("time.sleep(0.3); start = time.time(); load.launcher(15 * 10**8)(); cuda.cuCtxSynchronize()")
+    program("time.sleep(0.3); launch()")
+    assert 2.5 < program("time.time() - start") < 8  # 3 s at this cap
 
 
 def test_ranks_that_wait_for_each_other_are_not_charged_for_it(new_share):

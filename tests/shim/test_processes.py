@@ -134,7 +134,9 @@ def test_200_processes_starting_at_once_stay_within_the_limit(new_share, client,
 def test_the_host_process_is_left_as_it_was(share):
     program = share.puppet(start=False)
     program("import signal; libc = CDLL(None); libc.getenv.restype = c_char_p; os.umask(0o027)")
-    program("masks = lambda: [s for s in open('/proc/thread-self/status') if s[:6] in ('SigBlk', 'SigIgn')]")
+    program("status = lambda: dict(line.split(':', 1) for line in open('/proc/thread-self/status'))")
+    # The standard signals only: glibc takes the next two for itself when any thread starts.
+    program("masks = lambda: [int(status()[name], 16) % 2**31 for name in ('SigBlk', 'SigIgn')]")
     state = "os.umask(0o027), libc.getenv(b'CUDA_VISIBLE_DEVICES'), masks(), signal.getsignal(signal.SIGUSR1)"
     before = program(state)
     program("cuda.start(); alloc(100); Nvml().memory_mib()")

@@ -31,7 +31,7 @@ enum { HISTORY = 64 }; /* polls: longer than a sample can be late */
 static struct bill {
     _Atomic int64_t estimated_ns, billed_ns; /* running totals, before and after scaling */
     _Atomic double scale_minus_one;
-    _Atomic int64_t active_since_ns, last_work_ns; /* wall clock; the first is 0 while quiet */
+    _Atomic int64_t active_since_ns, last_work_ns, amended_at_ns; /* wall clock; the first is 0 while quiet */
 
     /* The rest is the housekeeping thread's. */
     int64_t polled_at_ns, sampled_until_ns, own_seen_ns;
@@ -71,7 +71,7 @@ void billing_amend(int card, int64_t difference_ns) {
     int64_t gpu_ns = scaled(bill, difference_ns);
     gpu_ns = difference_ns > 0 ? MIN(gpu_ns, difference_ns) : gpu_ns;
     pacing_adjust(card, gpu_ns);
-    bill->last_work_ns = clock_ns(CLOCK_REALTIME);
+    bill->last_work_ns = bill->amended_at_ns = clock_ns(CLOCK_REALTIME);
     bill->estimated_ns += difference_ns;
     bill->billed_ns += gpu_ns;
 }
@@ -109,7 +109,8 @@ static int64_t find_error_ns(int card, const struct activity *activity, struct b
         return -MAX(overpaid_ns - explained_ns - noise_ns, 0);
     }
     int64_t owed_ns = bill->due_ns - bill->billed_ns - noise_ns;
-    if (owed_ns <= 0 || backlog.unestimated || backlog.oldest_age_ns > activity->length_ns)
+    bool overrunning = backlog.exists && activity->until_ns - bill->amended_at_ns > activity->length_ns;
+    if (owed_ns <= 0 || backlog.unestimated || overrunning)
         return 0; /* a timing that is still to come will bill it */
     if (activity->until_ns - bill->peers_slept_at_ns > QUIET_AFTER_NS)
         return owed_ns;
@@ -152,7 +153,10 @@ static void poll_nvml(int card, int64_t now, struct backlog backlog) {
     error_ns /= noisy ? NOISY_ERROR_DIVISOR : 1;
     bill->due_ns -= error_ns;
     pacing_adjust(card, error_ns);
-    learn_scale(bill, error_ns, noisy ? SCALE_MEMORY_NS / (SCALE_MEMORY_NS + (double)activity.length_ns) : 1);
+    learn_scale(bill, contention_is_steady(card) ? error_ns : 0,
+                noisy ? SCALE_MEMORY_NS / (SCALE_MEMORY_NS + (double)activity.length_ns) : 1);
+    if (percent_allowed(card) == UNCAPPED) /* nothing was paid for this work, so none of it is refunded */
+        bill->due_ns = MAX(bill->due_ns, finished_by(bill, now));
     lending_observe(card, &activity);
 }
 

@@ -16,11 +16,13 @@
 #define BUSY_WINDOW_NS (1.0 * SECOND)
 #define NOISE_WINDOW_NS (60.0 * SECOND)
 #define STANDARD_DEVIATIONS 2.5
+#define SETTLING_NS (700 * MS)
+#define STEADY_STRETCH 0.1
 
 /* All but `stretch` is the housekeeping thread's. */
 static struct contention {
     _Atomic double stretch; /* others' time within a long launch, for each unit of its own */
-    int64_t observed_ns, observed_until_ns, neighbour_seen_ns, others_seen_ns, split_seen_ns;
+    int64_t observed_ns, observed_until_ns, neighbour_seen_ns, others_seen_ns, split_seen_ns, moved_ns;
     double busy_ns, length_ns; /* fading sums */
     double variance;           /* of NVML's running total, in square nanoseconds */
 } cards[MAX_CARDS];
@@ -74,13 +76,20 @@ void contention_observe(int card, const struct activity *activity) {
     state->busy_ns = state->busy_ns * kept + (double)activity->busy_ns;
     state->length_ns = state->length_ns * kept + (double)activity->length_ns;
     double own = percent_allowed(card) / 100.0, busy = state->busy_ns / state->length_ns;
-    state->stretch = contention_has_neighbour(card, SEEN_FOR_NS) ? estimate_stretch(busy, own) : 0;
+    double stretch = contention_has_neighbour(card, SEEN_FOR_NS) ? estimate_stretch(busy, own) : 0;
+    if (fabs(stretch - state->stretch) > STEADY_STRETCH)
+        state->moved_ns = activity->until_ns;
+    state->stretch = stretch;
     add_noise(state, activity, share.compute_percent[card] / 100.0);
 }
 
 int64_t contention_own_part_ns(int card, int64_t elapsed_ns) {
     return elapsed_ns < SHORTEST_SLICE_NS ? elapsed_ns
                                           : (int64_t)((double)elapsed_ns / (1 + cards[card].stretch));
+}
+
+bool contention_is_steady(int card) {
+    return cards[card].observed_until_ns - cards[card].moved_ns > SETTLING_NS;
 }
 
 int64_t contention_noise_ns(int card) {

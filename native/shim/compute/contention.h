@@ -12,6 +12,8 @@ void contention_forget(int card);
 bool contention_has_neighbour(int card, int64_t within_ns);
 /* The part of a launch's elapsed time that was probably its own. */
 int64_t contention_own_part_ns(int card, int64_t elapsed_ns);
+/* False just after that part has changed, while work that was billed by the old one is still running. */
+bool contention_is_steady(int card);
 /* How far NVML's running total for this process may be off by chance alone. */
 int64_t contention_noise_ns(int card);
 

@@ -129,7 +129,6 @@ struct backlog timings_backlog(int card) {
     for (const struct timing *timing = oldest; timing; timing = timing->next) {
         if (timing->launch.card == card) {
             backlog.exists = true;
-            backlog.oldest_age_ns = MAX(backlog.oldest_age_ns, now - timing->started_ns);
             if (!timing->launch.estimate_ns && !backlog.unestimated++)
                 backlog.oldest_unestimated_age_ns = now - timing->started_ns;
             backlog.billed_before_ns = MIN(backlog.billed_before_ns, timing->launch.billed_before_ns);

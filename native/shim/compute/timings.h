@@ -31,7 +31,7 @@ void timings_collect(void (*report)(const struct timed_launch *launch, int64_t m
 struct backlog {
     bool exists;
     int unestimated;
-    int64_t oldest_age_ns, oldest_unestimated_age_ns;
+    int64_t oldest_unestimated_age_ns;
     int64_t billed_before_ns; /* of the oldest unfinished launch */
 };
 struct backlog timings_backlog(int card);
