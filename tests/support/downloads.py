@@ -28,7 +28,7 @@ def conda_files(spec):
         from rattler.package_streaming import extract
 
         async def builds():
-            platforms = [rattler.Platform.current(), "noarch"]
+            platforms = [rattler.Subdir.current(), "noarch"]
             return await rattler.Gateway().query(["conda-forge"], platforms, [spec], recursive=False)
 
         records = [record for found in asyncio.run(builds()) for record in found]
