@@ -104,6 +104,39 @@ def test_the_program_sees_its_share(desk, options, mib):
     assert seen["cards"][0]["total_mib"] == mib
 
 
+@pytest.mark.parametrize(
+    "start",
+    [
+        "os.execvp('env', ['env', '-i', *argv])",
+        "os.execvp('env', ['env', 'LD_PRELOAD=libm.so.6', f'LD_LIBRARY_PATH={driver}', *argv])",
+        "subprocess.run(argv, env={'CUDA_VISIBLE_DEVICES': '0'})",
+        "os.waitpid(os.posix_spawn(argv[0], argv, {}), 0)",
+        "os.waitpid(os.posix_spawnp(argv[0], argv, {}), 0)",
+        "os.execve(os.open(argv[0], os.O_RDONLY), argv, {})",
+        "os.environ.clear(); os.execv(argv[0], argv)",
+        "os.environ.clear(); libc.execl(*map(os.fsencode, [argv[0], *argv]), None)",
+        "os.environ.clear(); libc.execlp(*map(os.fsencode, [argv[0], *argv]), None)",
+        "libc.execle(*map(os.fsencode, [argv[0], *argv]), None, None)",
+    ],
+)
+def test_the_share_follows_a_program_that_drops_its_environment(desk, start):
+    script = (
+        f"import ctypes, os, subprocess, sys; libc = ctypes.CDLL(None); _, driver, *argv = sys.argv; {start}"
+    )
+    program = [sys.executable, "-c", script, desk.machine.library_dir, *CLIENT, "info"]
+    result = desk.gpupool("run", "--memory", "1Gi", "--", *program)
+    assert [card["total_mib"] for card in json.loads(result.stdout)["cards"]] == [1024], result.stderr
+
+
+def test_other_variables_and_preloads_pass_as_the_program_set_them(desk):
+    lines = desk.gpupool(
+        "run", "--", "env", "-i", "A=1", "LD_PRELOAD=libm.so.6", "env", "env"
+    ).stdout.splitlines()
+    assert [line.partition("=")[0] for line in lines] == ["A", "LD_PRELOAD"]
+    assert lines[1].endswith("/libgpupool-exec.so:libm.so.6")
+    assert lines[1].count("libgpupool-exec.so") == 1
+
+
 def test_input_and_exit_status_pass_through(desk):
     result = desk.gpupool("run", "--", "sh", "-c", "cat; exit 42", input="hello")
     assert (result.returncode, result.stdout, result.stderr) == (42, "hello", "")
@@ -165,7 +198,13 @@ def test_a_program_outside_gpupool_keeps_its_memory(desk):
 
 @pytest.mark.parametrize("policy", ["report", "kill"])
 def test_the_watchdog_catches_a_program_that_drops_the_shim(desk, policy):
-    bare = ["env", "-i", f"LD_LIBRARY_PATH={desk.machine.library_dir}", *holding(3000)]
+    # A handle from the C library itself leads past the hooks.
+    escape = """
+import ctypes, sys
+def strings(*texts): return (ctypes.c_char_p * (len(texts) + 1))(*(text.encode() for text in texts))
+ctypes.CDLL("libc.so.6").execve(sys.argv[2].encode(), strings(*sys.argv[2:]), strings(sys.argv[1]))
+"""
+    bare = [sys.executable, "-c", escape, f"LD_LIBRARY_PATH={desk.machine.library_dir}", *holding(3000)]
     process = desk.share("--memory", "1Gi", "--on-overrun", policy, program=bare)
     assert "where its Grant is 1024 MiB" in process.stderr.readline()
     if policy == "kill":

@@ -9,7 +9,7 @@ import pytest
 from gpupool.errors import GpupoolError
 from gpupool.model.grant import CardShare
 from gpupool.shim import Limits, host_environment, install_shim, prepare_tenant
-from gpupool.shim.install import CORE, STAND_INS
+from gpupool.shim.install import CORE, EXEC_HOOKS, STAND_INS
 from gpupool.shim.limits import encode_limits
 
 UUID = "GPU-0a1b2c3d-0000-4000-8000-00000000000f"
@@ -55,7 +55,7 @@ def test_an_upgrade_leaves_the_old_files_alone(tmp_path):
     before = (old / CORE).stat()
     newer = tmp_path / "newer"
     newer.mkdir()
-    for name in (*STAND_INS, CORE):
+    for name in (*STAND_INS, CORE, EXEC_HOOKS):
         (newer / name).write_bytes((old / name).read_bytes() + b"\0")
 
     assert install_shim(tmp_path / "installed", newer) != old

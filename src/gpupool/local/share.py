@@ -45,7 +45,8 @@ class Share:
                 held.set_inheritable(True)  # the share stays booked if we are killed and the program is not
             inherited = {**os.environ, **self._site.environment}
             shim_dir = install_shim(self._site.folder / "shim")
-            return inherited | host_environment(self._folder, shim_dir, self._limits(update), inherited)
+            limits = self._limits(update)
+            return inherited | host_environment(self._folder, shim_dir, limits, inherited, across_exec=True)
         raise GpupoolError(f"this machine's agent keeps stopping. See {self._site.agent_log}.")
 
     def follow_agent(self, *, kill_on_overrun: bool) -> None:

@@ -13,13 +13,15 @@ from gpupool.files import write_atomically
 STAND_INS = ("libcuda.so.1", "libcuda.so", "libnvidia-ml.so.1", "libnvidia-ml.so")
 # Loaded by a stand-in at the first CUDA or NVML call.
 CORE = "libgpupool.so"
+# Preloaded outside containers only: puts the stand-ins back into an environment that has dropped them.
+EXEC_HOOKS = "libgpupool-exec.so"
 
 
 def install_shim(parent: Path, source: Path | None = None) -> Path:
     """Returns parent/<content hash>. `source` is a build other than the packaged one."""
     source = source or assets.native_dir("shim")
     try:
-        libraries = {name: (source / name).read_bytes() for name in (*STAND_INS, CORE)}
+        libraries = {name: (source / name).read_bytes() for name in (*STAND_INS, CORE, EXEC_HOOKS)}
         folder = parent / hashlib.sha256(b"".join(libraries.values())).hexdigest()[:16]
         if not folder.is_dir():
             _publish(libraries, folder)

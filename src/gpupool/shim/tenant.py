@@ -14,7 +14,7 @@ import msgspec
 
 from gpupool.errors import GpupoolError
 from gpupool.files import write_atomically
-from gpupool.shim.install import STAND_INS
+from gpupool.shim.install import EXEC_HOOKS, STAND_INS
 from gpupool.shim.limits import Limits, encode_limits
 
 # At the top of the tree, where no volume of the pod's own can cover it.
@@ -53,7 +53,12 @@ def prepare_tenant(tenant_dir: Path, shim_dir: Path, limits: Limits) -> list[Mou
 
 
 def host_environment(
-    tenant_dir: Path, shim_dir: Path, limits: Limits, inherited: Mapping[str, str] = os.environ
+    tenant_dir: Path,
+    shim_dir: Path,
+    limits: Limits,
+    inherited: Mapping[str, str] = os.environ,
+    *,
+    across_exec: bool = False,
 ) -> dict[str, str]:
     """Makes a tenant's files, and returns the variables to lay over `inherited` for a plain process."""
     library_dir = tenant_dir.absolute() / "lib"
@@ -69,8 +74,9 @@ def host_environment(
     def ahead_of_inherited(name: str, *entries: Path) -> str:
         return ":".join(filter(None, [*map(str, entries), inherited.get(name)]))
 
+    preloads = (*STAND_INS, EXEC_HOOKS) if across_exec else STAND_INS
     return {
-        "LD_PRELOAD": ahead_of_inherited("LD_PRELOAD", *(library_dir / name for name in STAND_INS)),
+        "LD_PRELOAD": ahead_of_inherited("LD_PRELOAD", *(library_dir / name for name in preloads)),
         # Still finds the shim after a launcher script has replaced LD_PRELOAD with its allocator.
         "LD_LIBRARY_PATH": ahead_of_inherited("LD_LIBRARY_PATH", library_dir),
         # The shim reads these as positions in the share. Numbers, because vLLM cannot parse UUIDs here.
