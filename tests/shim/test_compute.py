@@ -3,11 +3,15 @@
 The bounds here are wide, and mostly on the side that a slow machine only makes safer.
 """
 
+import subprocess
+from pathlib import Path
+
 import msgspec
 import pytest
 
 from tests.shim.harness import SUCCESS
 
+ROOT = Path(__file__).parents[2]
 CALLS = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuGraphLaunch"]
 CALLS += [f"{call}_ptsz" for call in CALLS] + ["cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync"]
 
@@ -100,9 +104,22 @@ def test_a_bad_launch_gets_the_drivers_own_error(new_share, outsider):
     assert new_share(1024, compute_percent=10).puppet()(bad) == outsider(bad) != SUCCESS
 
 
-def test_a_neighbours_time_slices_are_not_charged(new_share):
+def roughen_nvml(share, machine, folder, roughness):
+    name = f"libnvidia-ml.so.{machine.driver_version}"
+    settings = [f'-DBEHIND="{machine.library_dir / name}"', f"-DROUGHNESS={roughness}"]
+    source = [f"-I{ROOT / 'native/include'}", ROOT / "benchmarks/shim_rough_nvml.c"]
+    subprocess.run(["cc", "-shared", "-fPIC", *settings, *source, "-ldl", "-o", folder / name], check=True)
+    share.limits = msgspec.structs.replace(share.limits, driver_dirs=(str(folder), *share.limits.driver_dirs))
+    share.rewrite()
+
+
+@pytest.mark.parametrize("roughness", [None, "ONE_PID", "SILENT"])
+def test_a_neighbours_time_slices_are_not_charged(new_share, machine, tmp_path, roughness):
     """By event timings alone, this share would get about 15."""
-    neighbour, program = start_load(new_share(1024)), start_load(new_share(1024, compute_percent=30))
+    share = new_share(1024, compute_percent=30)
+    if roughness:
+        roughen_nvml(share, machine, tmp_path, roughness)
+    neighbour, program = start_load(new_share(1024)), start_load(share)
     neighbour.send("load.run('long', 5)")
     assert 22 < program("load.run('long', 3, warm_up_s=1)") < 38
 

@@ -144,8 +144,10 @@ static void poll_nvml(int card, int64_t now, struct backlog backlog) {
     bill->history[bill->polls % HISTORY].time_ns = now;
     bill->history[bill->polls++ % HISTORY].finished_ns = MIN(billed_ns, backlog.billed_before_ns);
     struct activity activity;
-    if (!activity_since(card, bill->sampled_until_ns, &activity))
+    if (!activity_since(card, bill->sampled_until_ns, &activity)) {
+        contention_observe_probes(card);
         return;
+    }
     contention_observe(card, &activity);
     add_sample(bill, &activity);
     int64_t error_ns = find_error_ns(card, &activity, backlog);

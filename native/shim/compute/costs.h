@@ -17,10 +17,13 @@ struct cost {
     _Atomic uint64_t key;
     _Atomic int64_t estimate_ns; /* 0: not timed yet */
     _Atomic int64_t first_seen_ns;
+    _Atomic int64_t shortest_ns;  /* of the recent timings */
     _Atomic int16_t untimed_left; /* launches before the next timed one */
     /* In launches. Negative: timings that must agree first. With no estimate: 1 once launched. */
     _Atomic int16_t timing_period;
     atomic_bool surprised; /* the last timing was far above the estimate */
+    atomic_bool shortest_recurs;
+    _Atomic uint8_t shortest_age; /* timings since it was last seen */
 };
 
 /* A kind of launch: the same kernel or graph, with the same dimensions. */
@@ -41,5 +44,8 @@ struct cost *cost_claim(struct cost *table, uint64_t key);
 void cost_schedule_timing(struct cost *cost);
 bool cost_is_new(const struct cost *cost);
 void cost_learn(struct cost *cost, int64_t measured_ns);
+/* The most that a launch of steady length can cost, whatever its timings hold. 0 if it is not known to be
+ * one. */
+int64_t cost_steady_ns(const struct cost *cost);
 
 #endif

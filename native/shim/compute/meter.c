@@ -58,6 +58,12 @@ static bool is_spoilt(const struct timed_launch *launch) {
     return launch->call_ns > (launch->first_of_its_kind ? SLOW_FIRST_CALL_NS : STALLED_CALL_NS);
 }
 
+/* Shorter host time shows only in a steady kernel, as an excess that the call is long enough to explain. */
+static int64_t host_time_ns(const struct timed_launch *launch, int64_t measured_ns) {
+    int64_t steady_ns = cost_steady_ns(launch->cost), excess_ns = measured_ns - steady_ns;
+    return steady_ns && excess_ns > 0 && excess_ns <= launch->call_ns ? excess_ns : 0;
+}
+
 /* A collective's kernel spins until its peers on the share's other cards have launched theirs. Charged for a
  * peer's delay, this card would be delayed for longer in turn, and so on without end. */
 static int64_t wait_for_peers_ns(const struct timed_launch *launch, int64_t measured_ns) {
@@ -75,9 +81,11 @@ static void take_timing(const struct timed_launch *launch, int64_t measured_ns) 
         return;
     }
     measured_ns -= wait_for_peers_ns(launch, measured_ns);
-    billing_amend(launch->card, contention_own_part_ns(launch->card, measured_ns) - launch->estimate_ns);
+    measured_ns -= host_time_ns(launch, measured_ns);
     if (PEEK(launch->cost->key) == launch->key)
         cost_learn(launch->cost, measured_ns);
+    int64_t own_ns = contention_own_part_ns(launch->card, launch->cost, measured_ns);
+    billing_amend(launch->card, own_ns - launch->estimate_ns);
 }
 
 /* Without a wait, a program could queue minutes of work before the first timing came back. The wait is
@@ -111,7 +119,7 @@ __attribute__((noinline)) static struct timing *admit_slowly(int card, uint64_t 
                                   .cost = cost,
                                   .key = key,
                                   .first_of_its_kind = cost_is_new(cost),
-                                  .estimate_ns = contention_own_part_ns(card, PEEK(cost->estimate_ns))};
+                                  .estimate_ns = contention_own_part_ns(card, cost, PEEK(cost->estimate_ns))};
     launch.billed_before_ns =
         billing_admit(card, atomic_exchange(&meter->unbilled_ns, 0) + launch.estimate_ns);
     int16_t untimed_left = PEEK(cost->untimed_left);

@@ -2,10 +2,13 @@
 
 #include <string.h>
 
+#include "compute/contention.h"
 #include "core/cards.h"
 #include "core/process.h"
 #include "core/units.h"
 
+/* Far longer than an event takes on an idle card, and far shorter than a time slice. */
+#define PROBE_NS (100 * US)
 enum { MAX_TIMINGS = 512 };
 
 struct timing {
@@ -65,6 +68,21 @@ static bool create_events(struct timing *timing, CUcontext context) {
     return created;
 }
 
+/* An event with nothing of ours ahead of it is late only if another process has the card. */
+static void probe_card(const struct timing *timing) {
+    int card = timing->launch.card;
+    if (!contention_wants_probe(card) || timings_backlog(card).exists ||
+        driver.cuStreamQuery(timing->stream) != CUDA_SUCCESS ||
+        driver.cuEventRecord(timing->start, timing->stream) != CUDA_SUCCESS)
+        return;
+    bool late = false, waiting = true;
+    for (int64_t deadline_ns = now_ns() + PROBE_NS; waiting && !late;) {
+        late = now_ns() > deadline_ns; /* read first, in case this thread is descheduled */
+        waiting = driver.cuEventQuery(timing->start) == CUDA_ERROR_NOT_READY;
+    }
+    contention_count_probe(card, waiting);
+}
+
 struct timing *timing_start(struct timed_launch launch, CUstream stream) {
     IGNORE_CAPTURES_IN_SCOPE();
     CUcontext context = place_of_stream(stream).context;
@@ -73,9 +91,11 @@ struct timing *timing_start(struct timed_launch launch, CUstream stream) {
         return NULL;
     timing->launch = launch;
     timing->stream = stream;
+    bool has_events = timing->stop || create_events(timing, context);
+    if (has_events)
+        probe_card(timing);
     timing->started_ns = now_ns();
-    if ((timing->stop || create_events(timing, context)) &&
-        driver.cuEventRecord(timing->start, stream) == CUDA_SUCCESS)
+    if (has_events && driver.cuEventRecord(timing->start, stream) == CUDA_SUCCESS)
         return timing;
     timing_stop(timing, false);
     return NULL;

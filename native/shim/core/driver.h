@@ -42,6 +42,7 @@
     X(cuModuleUnload, CUmodule)                                                                              \
     X(cuStreamGetCtx, CUstream, CUcontext *)                                                                 \
     X(cuStreamIsCapturing, CUstream, int *)                                                                  \
+    X(cuStreamQuery, CUstream)                                                                               \
     X(cuStreamSynchronize, CUstream)                                                                         \
     X(cuThreadExchangeStreamCaptureMode, int *)                                                              \
     X(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDevice_t, unsigned *, nvmlProcessInfo_t *)                \

@@ -119,6 +119,12 @@ unsigned self_nvml_pid(void) {
     return nvml_pid;
 }
 
+bool self_has_company(int card) {
+    struct process_list list = list_processes(card);
+    free(list.entries);
+    return list.count > 1;
+}
+
 bool self_used_bytes(int card, uint64_t *bytes) {
     struct process_list list = nvml_pid ? list_processes(card) : (struct process_list){0};
     *bytes = bytes_of(list, nvml_pid);

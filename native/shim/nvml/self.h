@@ -22,7 +22,8 @@ bool self_tried_to_identify(void);
 /* 0 while unknown. */
 unsigned self_nvml_pid(void);
 
-/* False if NVML cannot say. */
+/* Both are false if NVML cannot say. */
+bool self_has_company(int card);
 bool self_used_bytes(int card, uint64_t *bytes);
 
 #endif
