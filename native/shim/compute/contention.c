@@ -34,7 +34,7 @@ static struct contention {
     atomic_bool wants_probe;
     _Atomic int new_probes, new_taken;
     double probes, taken; /* fading sums */
-    int64_t probes_faded_ns;
+    int64_t probes_faded_ns, split_hinted_ns;
     int64_t observed_ns, observed_until_ns, neighbour_seen_ns, others_seen_ns, split_seen_ns, moved_ns;
     double busy_ns, length_ns; /* fading sums */
     double variance;           /* of NVML's running total, in square nanoseconds */
@@ -64,8 +64,11 @@ static double estimate_stretch(double busy, double own) {
 /* A sample that goes to one process by chance is a coin toss for all of its busy time. */
 static void add_noise(struct contention *state, const struct activity *activity, double own) {
     int64_t now = activity->until_ns, rounding_ns = activity->length_ns / 50;
-    if (activity->periods == 1 && activity->own_ns && activity->own_ns < activity->busy_ns - rounding_ns)
-        state->split_seen_ns = now;
+    if (activity->periods == 1 && activity->own_ns && activity->own_ns < activity->busy_ns - rounding_ns) {
+        if (now - state->split_hinted_ns < SEEN_FOR_NS) /* a single sample can look split by accident */
+            state->split_seen_ns = now;
+        state->split_hinted_ns = now;
+    }
     double busy_ns = (double)activity->busy_ns;
     state->variance *= NOISE_WINDOW_NS / (NOISE_WINDOW_NS + (double)activity->length_ns);
     state->variance += busy_ns * busy_ns * own * (1 - own) / activity->periods;
