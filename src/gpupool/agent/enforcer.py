@@ -19,7 +19,7 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.objects import Pod
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
-from gpupool.scheduling.compute import with_compute_cap
+from gpupool.scheduling.compute import borrows_compute, with_compute_cap
 from gpupool.shim import Limits, write_limits
 
 log = logging.getLogger(__name__)
@@ -61,8 +61,7 @@ class Enforcer:
             cards=tuple(with_compute_cap(share, booked[share.uuid]) for share in granted),
             driver_version=delivery.driver_version,
             driver_dirs=delivery.library_dirs,
-            # A share that named no figure asked for no ceiling either.
-            lend_compute=self._lends or granted[0].compute_percent is None,
+            lend_compute=borrows_compute(granted, lending=self._lends),
         )
 
     def _rewrite_limits(

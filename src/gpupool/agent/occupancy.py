@@ -47,7 +47,7 @@ class Occupancy:
             return self._machine.facts[uuid].usable_mib
         granted_mib: Counter[str | None] = Counter()
         for tenant in (tenant for tenant in self._tenants if tenant.uid in self.pods.objects):
-            granted_mib[tenant.uid] += sum(s.memory_mib for s in tenant.grant.cards if s.uuid == uuid)
+            granted_mib[tenant.uid] += tenant.grant.memory_mib_on(uuid)
         used_mib: Counter[str | None] = Counter()
         for origin, mib in self._holders(uuid):
             used_mib[origin.pod_uid] += mib

@@ -54,10 +54,10 @@ class Watchdog:
         return states
 
     def _excess(self, tenant: Tenant, use: Use) -> str | None:
-        granted = {share.uuid: share.memory_mib for share in tenant.grant.cards}
         for uuid, used_mib in use.memory_mib_by_uuid.items():
-            if used_mib > granted.get(uuid, 0) + self._settings.tolerance_mib and not tenant.grant.whole:
-                return f"holds {used_mib} MiB on {uuid}, where its Grant is {granted.get(uuid, 0)} MiB"
+            granted_mib = tenant.grant.memory_mib_on(uuid)
+            if used_mib > granted_mib + self._settings.tolerance_mib and not tenant.grant.whole:
+                return f"holds {used_mib} MiB on {uuid}, where its Grant is {granted_mib} MiB"
         return None
 
 

@@ -22,11 +22,11 @@ CONFIRMATION_S = 2
 SWEEP_S = 0.5
 ATTEMPTS = 3
 
+StillLeading = Callable[[], Awaitable[bool]]
+
 
 class Binder:
-    def __init__(
-        self, api: ApiClient, pool: Pool, stamper: Stamper, still_leading: Callable[[], Awaitable[bool]]
-    ) -> None:
+    def __init__(self, api: ApiClient, pool: Pool, stamper: Stamper, still_leading: StillLeading) -> None:
         self._api, self._pool, self._stamper, self._still_leading = api, pool, stamper, still_leading
 
     async def bind(self, subject: Metadata, node: str) -> None:

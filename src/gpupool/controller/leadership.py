@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
+from gpupool.controller.binder import StillLeading
 from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient
@@ -14,8 +15,6 @@ from gpupool.service import background
 log = logging.getLogger(__name__)
 # kube-scheduler asks as soon as it has the Lease. A short wait spares its pods an error and a backoff.
 START_WAIT_S = 5
-
-StillLeading = Callable[[], Awaitable[bool]]
 
 
 class Leadership:

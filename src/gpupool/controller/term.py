@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 
-from gpupool.controller.binder import Binder
+from gpupool.controller.binder import Binder, StillLeading
 from gpupool.controller.overruns import OverrunEvictor
 from gpupool.controller.pool import Pool
 from gpupool.controller.settings import ControllerSettings
@@ -34,7 +34,7 @@ class Term:
         api: ApiClient,
         events: EventRecorder,
         settings: ControllerSettings,
-        still_leading: Callable[[], Awaitable[bool]],
+        still_leading: StillLeading,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._api, self._events, self._settings = api, events, settings

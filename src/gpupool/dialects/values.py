@@ -11,8 +11,8 @@ from fractions import Fraction
 import msgspec
 
 from gpupool.dialects.problems import Code, FieldPath, RefusalError, quoted
+from gpupool.model.sizes import MIB
 
-MIB = 2**20
 # No card has a million MiB, so a number this large was written with a unit and counts bytes.
 _SMALLEST_BYTE_COUNT = 10**6
 _LARGEST_QUANTITY = 2**63 - 1

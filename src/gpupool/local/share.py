@@ -17,6 +17,7 @@ from gpupool.local.connection import Connection, Site
 from gpupool.local.lineage import ancestor_among
 from gpupool.model.request import Request
 from gpupool.overview.report import Report
+from gpupool.scheduling.compute import borrows_compute
 from gpupool.shim import Limits, host_environment, install_shim, write_limits
 
 ATTEMPTS = 5
@@ -97,7 +98,7 @@ class Share:
             cards=update.cards,
             driver_version=self._granted.driver_version,
             driver_dirs=(str(self._site.nvml.parent), *LIBRARY_DIRS),
-            lend_compute=self._lend_compute or self._granted.cards[0].compute_percent is None,
+            lend_compute=borrows_compute(self._granted.cards, lending=self._lend_compute),
         )
 
     def _apply_updates(self, kill_on_overrun: bool) -> None:

@@ -122,7 +122,7 @@ class Workstation:
         taken to be that of the shares with no traced process, as far as their Grants go."""
 
         def granted_mib(tenants: list[Tenant]) -> int:
-            return sum(s.memory_mib for tenant in tenants for s in tenant.grant.cards if s.uuid == uuid)
+            return sum(tenant.grant.memory_mib_on(uuid) for tenant in tenants)
 
         reading = self.machine.readings[uuid]
         traced_mib = sum(mib or 0 for pid, mib in reading.memory_by_pid.items() if _is_gpu_process(pid))

@@ -18,6 +18,9 @@ class ContainerGrant(msgspec.Struct, frozen=True, kw_only=True):
     whole: bool = False
     cards: tuple[CardShare, ...]
 
+    def memory_mib_on(self, uuid: str) -> int:
+        return sum(share.memory_mib for share in self.cards if share.uuid == uuid)
+
 
 class Grant(Stored, frozen=True, kw_only=True):
     """The `gpupool.io/grant` annotation. Containers are in the order in which they start."""

@@ -1,5 +1,7 @@
 """The compute cap of a share that named no figure."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from gpupool.model.grant import CardShare
@@ -12,3 +14,8 @@ def with_compute_cap(share: CardShare, booked: Booking) -> CardShare:
         return share
     part = (100 - booked.compute_percent) // max(1, booked.tenants_without_compute)
     return msgspec.structs.replace(share, compute_percent=max(1, part))
+
+
+def borrows_compute(granted: Sequence[CardShare], *, lending: bool) -> bool:
+    """A share that named no figure asked for no ceiling either."""
+    return lending or granted[0].compute_percent is None
