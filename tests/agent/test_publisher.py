@@ -88,7 +88,7 @@ async def test_a_node_stays_open_under_the_old_crd_and_says_all_once_that_is_rep
 
     assert await published() == await published()
     assert (await published())["cards"][0]["memoryMiB"] == 16000
-    assert applied.refusals == caplog.text.count("Apply the chart's crds") == 1
+    assert (applied.refusals, caplog.text.count("Apply the chart's crds")) == (2, 1)
     applied.is_upgraded = True
     clock.now += REWRITE_S
     assert (await published())["agentVersion"]

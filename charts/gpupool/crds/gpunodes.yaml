@@ -70,6 +70,7 @@ spec:
                         items: {type: string}
                       healthy: {type: boolean}
                       unhealthyReason: {type: string, nullable: true}
+                      cordoned: {type: boolean, description: Whether the Node's gpupool.io/cordoned-cards names it.}
                 tenants:
                   description: How each container on the node is held to its Grant.
                   type: array
@@ -81,6 +82,30 @@ spec:
                       container: {type: string}
                       layer: {type: string, enum: [card, driver, shim, watchdog]}
                       overrun: {type: string, nullable: true, description: Set while it is over its Grant.}
+                      state:
+                        description: Of an elastic share, active, idle, parked or waiting. Null for a reserved one.
+                        type: string
+                        nullable: true
+                      note: {type: string, nullable: true, description: "Why it cannot be parked, or what it waits for."}
+                      mustLeave: {type: string, nullable: true, description: Why it should be evicted.}
+                      wanted:
+                        description: The size that an elastic container's own variables ask for.
+                        type: object
+                        nullable: true
+                        properties:
+                          memoryMiB: {type: integer}
+                          memoryPercent: {type: number}
+                          computePercent: {type: integer}
+                      resize:
+                        description: The agent's answer to the pod's gpupool.io/resizing.
+                        type: object
+                        nullable: true
+                        required: [proposal, agreed]
+                        properties:
+                          proposal: {type: string}
+                          agreed: {type: boolean}
+                          uuid: {type: string}
+                          usedMiB: {type: integer}
                 findings:
                   description: What gpupool doctor finds on the node. Null until the agent has examined it.
                   type: array

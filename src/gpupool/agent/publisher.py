@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ import msgspec
 from gpupool import __version__
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNodeStatus, as_first_defined
+from gpupool.kube.gpu_nodes import GPU_NODES, GpuNodeStatus, in_each_definition
 from gpupool.kube.objects import Object, Part
 from gpupool.model.finding import Finding
 from gpupool.model.names import API_VERSION
@@ -27,6 +28,7 @@ STALE_S = 20
 HUNG = f"the driver or the kubelet has not answered for {STALE_S} s"
 # The API server gives this refusal no code of its own.
 UNDECLARED_FIELD = "field not declared in schema"
+OLD_DEFINITION_S = 10
 
 
 class _NodeInfo(Part, frozen=True):
@@ -68,6 +70,7 @@ class Publisher:
         self._labels: Mapping[str, str] | None = None
         self._findings: tuple[Finding, ...] | None = None
         self._updated_at = self._try_every_field_at = clock()
+        self._definitions_behind = 0
         self._written: dict[str, tuple[Any, float]] = {}
         self._changed = asyncio.Event()
         self._lock = asyncio.Lock()
@@ -109,19 +112,20 @@ class Publisher:
                 log.warning("publishing: %s", error)
 
     async def _write_gpu_node(self, status: GpuNodeStatus) -> None:
-        """An upgrade that skipped the CRD must not close every node."""
-        path = f"{GPU_NODES}/{self._name}"
+        """The CRD is old until the upgraded controller has started, which must not close every node."""
         if self._clock() >= self._try_every_field_at:
+            self._definitions_behind = 0
+        for body in islice(in_each_definition(status), self._definitions_behind, None):
             try:
-                return await self._write(path, self._gpu_node(status))
+                return await self._write(f"{GPU_NODES}/{self._name}", self._gpu_node(body))
             except ApiError as error:
                 if UNDECLARED_FIELD not in str(error):
                     raise
-            log.warning(
-                "the GpuNode CRD is too old for findings, links and outsiders. Apply the chart's crds."
-            )
-            self._try_every_field_at = self._clock() + REWRITE_S
-        return await self._write(path, self._gpu_node(as_first_defined(status)))
+            if not self._definitions_behind:
+                log.warning("the GpuNode CRD is too old for some fields. Apply the chart's crds.")
+            self._definitions_behind += 1
+            self._try_every_field_at = self._clock() + OLD_DEFINITION_S
+        raise ApiError(None, "the GpuNode CRD lacks fields that every release has")
 
     async def _write(self, path: str, body: dict[str, Any]) -> None:
         last = self._written.pop(path, None)

@@ -1,5 +1,7 @@
 """The GpuNode resource: a node's cards and tenants, written by its agent."""
 
+from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any
 
 import msgspec
@@ -11,6 +13,7 @@ from gpupool.model.enforcement import TenantState
 from gpupool.model.finding import Finding
 
 GPU_NODES = f"/apis/{names.API_VERSION}/gpunodes"
+_FIRST_TENANT_FIELDS = ("podUID", "container", "layer", "overrun")
 
 
 class GpuNodeStatus(Part, frozen=True):
@@ -32,10 +35,15 @@ class GpuNode(Object, frozen=True):
     status: GpuNodeStatus = GpuNodeStatus()
 
 
-def as_first_defined(status: GpuNodeStatus) -> dict[str, Any]:
-    """Without the fields that the resource's first definition lacks, which Helm leaves in place."""
+def in_each_definition(status: GpuNodeStatus) -> Iterator[GpuNodeStatus | dict[str, Any]]:
+    """As it is, and then with only the fields of each older definition, which Helm leaves in place."""
+    yield status
     fields: dict[str, Any] = msgspec.to_builtins(status)
+    for card in fields["cards"]:
+        del card["cordoned"]
+    fields["tenants"] = [{key: each[key] for key in _FIRST_TENANT_FIELDS} for each in fields["tenants"]]
+    yield deepcopy(fields)
     del fields["agentVersion"], fields["findings"]
     for card in fields["cards"]:
         del card["outsiders"], card["links"]
-    return fields
+    yield fields

@@ -46,6 +46,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     links: tuple[str, ...] = ()
     healthy: bool = True
     unhealthy_reason: str | None = None
+    # It takes no new pods. That says nothing of its health.
+    cordoned: bool = False
 
     @property
     def grantable_mib(self) -> int:
