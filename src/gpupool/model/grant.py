@@ -12,10 +12,13 @@ class CardShare(msgspec.Struct, frozen=True, kw_only=True):
     compute_percent: int | None = None  # None: a part of what nobody has booked
 
 
-class ContainerGrant(msgspec.Struct, frozen=True, kw_only=True):
+class ContainerGrant(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     container: str
-    role: Role = Role.APP
-    whole: bool = False
+    # A default that comes from a factory is never omitted, and readers expect these two.
+    role: Role = msgspec.field(default_factory=lambda: Role.APP)
+    whole: bool = msgspec.field(default_factory=lambda: False)
+    # Holds its cards only while it uses them. Never with `whole`.
+    elastic: bool = False
     cards: tuple[CardShare, ...]
 
     def memory_mib_on(self, uuid: str) -> int:

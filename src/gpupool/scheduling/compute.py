@@ -10,9 +10,11 @@ from gpupool.scheduling.booking import Booking
 
 def with_compute_cap(share: CardShare, booked: Booking) -> CardShare:
     """Such shares split what is not booked. While nothing is, the card's own time slicing is fair enough."""
-    if share.compute_percent is not None or not booked.compute_percent:
+    stated_percent = booked.compute_percent + booked.elastic_compute_percent
+    if share.compute_percent is not None or not stated_percent:
         return share
-    part = (100 - booked.compute_percent) // max(1, booked.tenants_without_compute)
+    sharers = booked.tenants_without_compute + sum(loan.tenants_without_compute for loan in booked.loans)
+    part = (100 - stated_percent) // max(1, sharers)
     return msgspec.structs.replace(share, compute_percent=max(1, part))
 
 

@@ -70,7 +70,7 @@ class _NodeSearch:
         effort: Effort,
     ) -> None:
         self._request, self._node, self._effort = request, node, effort
-        self._floor_percent = settings.compute_floor_percent
+        self._settings = settings
         policy = request.card_policy or ledger.card_policy(node) or settings.card_policy
         self._spread = policy is Policy.SPREAD
         self._cheapest = cheapest if policy is Policy.PRICED else ()
@@ -158,10 +158,11 @@ class _NodeSearch:
             added = [stage.get(card.uuid, NOTHING) for stage in stages(self._in_start_order())]
             del self._chosen[container.container]
         else:
-            added = [
-                own.get(card.uuid, NOTHING) + Booking.of(share_of(card, container), whole=container.whole)
-            ]
-        return not any(obstacle(card, booked + each, self._floor_percent) for each in added if each.tenants)
+            alone = Booking.of(
+                share_of(card, container), whole=container.whole, elastic=self._request.elastic
+            )
+            added = [own[card.uuid].beside(alone) if card.uuid in own else alone]
+        return not any(obstacle(card, booked + each, self._settings) for each in added if each.tenants)
 
     def _choose(self, container: ContainerRequest, positions: tuple[int, ...]) -> None:
         cards = sorted((self._cards[position] for position in positions), key=lambda card: card.index)
@@ -169,6 +170,7 @@ class _NodeSearch:
             container=container.container,
             role=container.role,
             whole=container.whole,
+            elastic=self._request.elastic and not container.whole,
             cards=tuple(share_of(card, container) for card in cards),
         )
 

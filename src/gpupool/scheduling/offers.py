@@ -16,6 +16,7 @@ from gpupool.model.host import LARGEST_AMOUNT, Host
 from gpupool.scheduling import links
 from gpupool.scheduling.booking import Booking, free_compute_percent
 from gpupool.scheduling.ledger import Ledger, Make
+from gpupool.scheduling.settings import PlacementSettings
 
 # Exact for whole numbers up to 16 million, which in MiB is 16 TiB.
 Floats = NDArray[np.float32]
@@ -78,8 +79,8 @@ class _Entry(NamedTuple):
 
 
 class Offers:
-    def __init__(self, ledger: Ledger, compute_floor_percent: int) -> None:
-        self._ledger, self._floor_percent = ledger, compute_floor_percent
+    def __init__(self, ledger: Ledger, settings: PlacementSettings) -> None:
+        self._ledger, self._settings = ledger, settings
         self.kinds: dict[Kind, int] = {}
         # Number 0 is no node.
         self.names = [""]
@@ -232,7 +233,7 @@ class Offers:
             self.kinds.setdefault(Kind(card.model, card.memory_mib), len(self.kinds)),
             card.nominal_mib,
             free_mib,
-            free_compute_percent(booked, self._floor_percent),
+            free_compute_percent(booked, self._settings),
             booked.tenants_without_compute > 0,
             not booked.tenants and not outside_user,
             outside_user,

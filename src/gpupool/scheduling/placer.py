@@ -28,7 +28,7 @@ class Placer:
         self.ledger, self.settings = ledger, settings
         # The nodes that take no pods whatever room they have, each with the reason.
         self.closed: dict[str, str] = {}
-        self._offers = Offers(ledger, settings.compute_floor_percent)
+        self._offers = Offers(ledger, settings)
         self._demand, self._prices = Demand(), Prices()
         self._bonus_checked_at = 0
 

@@ -78,7 +78,7 @@ def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: P
     for container in request.containers:
         alone = msgspec.structs.replace(request, containers=(container,))
         if _first_fit(ledger, alone, nodes, settings) is None:
-            code, cause, step = _shortfall(container, request.cards, accepted, settings.compute_floor_percent)
+            code, cause, step = _shortfall(container, request.cards, accepted, settings)
             step += _other_models(ledger, alone, nodes, settings)
             subject = f"container {container.container} asks" if len(request.containers) > 1 else "asks"
             return Refusal(code, f"{subject} {_describe(container)}. {cause} {step}.")
@@ -90,12 +90,12 @@ def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: P
 
 
 def _shortfall(
-    container: ContainerRequest, wanted: CardFilter, spots: list[_Spot], floor_percent: int
+    container: ContainerRequest, wanted: CardFilter, spots: list[_Spot], settings: PlacementSettings
 ) -> tuple[str, str, str]:
     """The code, the cause and the next step, from the first test that leaves too few cards on any node."""
 
     def passing(*tolerated: Obstacle) -> list[_Spot]:
-        return [spot for spot in spots if _obstacle(spot, container, floor_percent) in (None, *tolerated)]
+        return [spot for spot in spots if _obstacle(spot, container, settings) in (None, *tolerated)]
 
     def enough(candidates: list[_Spot]) -> bool:
         return _most_on_one_node(candidates) >= container.gpus
@@ -117,7 +117,7 @@ def _shortfall(
     if not enough(with_memory):
         return Obstacle.MEMORY, *_memory_shortfall(container, spots)
     if not enough(passing(Obstacle.TENANTS)):
-        return Obstacle.COMPUTE, *_compute_shortfall(container, with_memory, floor_percent)
+        return Obstacle.COMPUTE, *_compute_shortfall(container, with_memory, settings)
     return (
         Obstacle.TENANTS,
         f"The cards that fit have {SLOTS_PER_CARD} tenants each.",
@@ -135,13 +135,13 @@ def _memory_shortfall(container: ContainerRequest, spots: list[_Spot]) -> tuple[
 
 
 def _compute_shortfall(
-    container: ContainerRequest, spots: list[_Spot], floor_percent: int
+    container: ContainerRequest, spots: list[_Spot], settings: PlacementSettings
 ) -> tuple[str, str]:
-    free = [(max(0, free_compute_percent(spot.booked, floor_percent)), spot) for spot in spots]
+    free = [(max(0, free_compute_percent(spot.booked, settings)), spot) for spot in spots]
     free_percent, spot = _best_on_one_node(free, container.gpus)
     cause = f"Of the cards with the memory, the most unbooked compute is {free_percent}%, on {spot}."
     if container.compute_percent is None:
-        cause += f" A share with no compute figure needs {floor_percent}%."
+        cause += f" A share with no compute figure needs {settings.compute_floor_percent}%."
     return cause, _ask_less_or_wait(f"{free_percent}% compute" if free_percent else None)
 
 
@@ -165,9 +165,9 @@ def _first_fit(
     return next(filter(None, (fit_on_node(ledger, request, node, settings) for node in nodes)), None)
 
 
-def _obstacle(spot: _Spot, container: ContainerRequest, floor_percent: int) -> Obstacle | None:
+def _obstacle(spot: _Spot, container: ContainerRequest, settings: PlacementSettings) -> Obstacle | None:
     added = Booking.of(share_of(spot.card, container), whole=container.whole)
-    return obstacle(spot.card, spot.booked + added, floor_percent)
+    return obstacle(spot.card, spot.booked + added, settings)
 
 
 def _most_on_one_node(spots: list[_Spot]) -> int:
