@@ -15,6 +15,8 @@ placement:
   cardPolicy: priced
   # Compute left unbooked on a card that has a share with no compute figure.
   computeFloorPercent: 5
+  # A card's elastic shares may add up to this many times what is not reserved; see docs/oversubscription.md.
+  oversubscriptionRatio: 2
 
 limits:
   # cap: a share never exceeds its compute. lend: it may while the card has idle time.

@@ -7,6 +7,8 @@ Each template that reads those includes this first. A test keeps the copy equal 
 {{- end }}
 
 {{- define "gpupool.addedValues" -}}
+placement:
+  oversubscriptionRatio: 2
 admission:
   refuseUnmeteredAccess: false
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
