@@ -409,4 +409,37 @@ typedef struct {
     int result_out;
 } CUDA_GRAPH_INSTANTIATE_PARAMS;
 
+/* Checkpoints, from driver 570. Each call takes a PID, then a pointer to its answer or to its arguments. The
+ * arguments may be NULL; what is reserved or unused in them must be zero. */
+enum {
+    CU_PROCESS_STATE_RUNNING = 0,
+    CU_PROCESS_STATE_LOCKED = 1,
+    CU_PROCESS_STATE_CHECKPOINTED = 2,
+    CU_PROCESS_STATE_FAILED = 3
+};
+
+typedef struct {
+    unsigned timeoutMs; /* 0: none */
+    unsigned reserved0;
+    cuuint64_t reserved1[7];
+} CUcheckpointLockArgs;
+
+typedef struct {
+    cuuint64_t unused[8];
+} CUcheckpointCheckpointArgs;
+
+typedef struct {
+    CUuuid oldUuid, newUuid;
+} CUcheckpointGpuPair;
+
+typedef struct {
+    CUcheckpointGpuPair *gpuPairs;
+    unsigned gpuPairsCount;
+    unsigned char unused[52];
+} CUcheckpointRestoreArgs;
+
+typedef struct {
+    cuuint64_t reserved[8];
+} CUcheckpointUnlockArgs;
+
 #endif
