@@ -14,7 +14,7 @@ spec:
   variables:
     - name: changed
       expression: |-
-        ['gpupool.io/request', 'gpupool.io/grant', 'gpupool.io/epoch'].filter(key,
+        ['gpupool.io/request', 'gpupool.io/grant', 'gpupool.io/epoch', 'gpupool.io/resizing'].filter(key,
           object.metadata.?annotations[?key] !=
           (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
     - name: editedRequest
@@ -36,7 +36,7 @@ spec:
       reason: Forbidden
       messageExpression: >-
         'only gpupool may write the annotation ' + variables.changed.join(', ') +
-        '. Leave it as it is; to change a share, create the pod again.'
+        '. Leave it as it is; to change a share, use gpupool resize.'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -13,6 +13,11 @@ REQUEST_ANNOTATION = f"{GROUP}/request"
 GRANT_ANNOTATION = f"{GROUP}/grant"
 # Rewritten to fence off an older Binding, and to make kube-scheduler try a pod again.
 EPOCH_ANNOTATION = f"{GROUP}/epoch"
-GUARDED_ANNOTATIONS = (REQUEST_ANNOTATION, GRANT_ANNOTATION, EPOCH_ANNOTATION)
+# The Grant that a resize proposes, until it is committed or dropped.
+RESIZING_ANNOTATION = f"{GROUP}/resizing"
+GUARDED_ANNOTATIONS = (REQUEST_ANNOTATION, GRANT_ANNOTATION, EPOCH_ANNOTATION, RESIZING_ANNOTATION)
+
+# On a Node: the UUIDs of the cards that take no new pods, joined by commas.
+CORDON_ANNOTATION = f"{GROUP}/cordoned-cards"
 
 VISIBLE_DEVICES_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
