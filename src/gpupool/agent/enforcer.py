@@ -19,11 +19,14 @@ from gpupool.agent.watchdog import Use, Watchdog, measure
 from gpupool.errors import GpupoolError
 from gpupool.kube.objects import Pod
 from gpupool.model.enforcement import Layer, TenantState
+from gpupool.model.grant import CardShare
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
 from gpupool.scheduling.compute import borrows_compute, with_compute_cap
 from gpupool.shim import Limits, write_limits
 
 log = logging.getLogger(__name__)
+# The memory, by card, to which containers are held while a smaller size is tried out.
+TrialSizes = Mapping[Key, Mapping[str, int]]
 
 
 class Enforcer:
@@ -41,21 +44,27 @@ class Enforcer:
         self.live: list[Tenant] = []
         self.booked: dict[str, Booking] = {}
         self._cgroups_by_pid: dict[int, Path | None] = {}
-        # A restarted container has a new cgroup, so each is tried once.
-        self._driver_limits: dict[Key, dict[Path, bool]] = {}
+        # A restarted container has a new cgroup, so each is tried once for each size.
+        self._driver_limits: dict[Key, dict[Path, tuple[tuple[CardShare, ...], bool]]] = {}
+        self._trial_mib: TrialSizes = {}
 
     def first_limits(self, tenant: Tenant, delivery: DriverDelivery) -> Limits:
         self._written.pop(tenant.key, None)
         live = [each for each in self._tenants if each.uid in self._pods or each.uid == tenant.uid]
         return self._limits(tenant, _bookings(in_start_order(live, self._pods)), delivery)
 
-    def follow_tenants(self, delivery: DriverDelivery) -> None:
+    def follow_tenants(self, delivery: DriverDelivery, trial_mib: TrialSizes) -> None:
         """A share with no compute figure gets what the others leave, so its limits change with them."""
         live = in_start_order((each for each in self._tenants if each.uid in self._pods), self._pods)
         shares = [tenant for tenant in live if not tenant.grant.whole]
-        if (live, delivery, len(shares)) != (self.live, self._written_for, len(self._written)):
+        written = self.live, self._written_for, len(self._written), self._trial_mib
+        if (live, delivery, len(shares), trial_mib) != written:
             self.live, self.booked, self._written_for = live, _bookings(live), delivery
+            self._trial_mib = trial_mib
             self._rewrite_limits(shares, self.booked, delivery)
+
+    def has_current_limits(self, key: Key) -> bool:
+        return key in self._written
 
     async def enforce(self, holders: Holders) -> tuple[TenantState, ...]:
         live, shares = self.live, [tenant for tenant in self.live if not tenant.grant.whole]
@@ -68,14 +77,21 @@ class Enforcer:
             for pid, owner in owners.items()
             if owner
         }
-        self._driver_limits = {t.key: self._driver_limits.get(t.key, {}) for t in shares if t.key in uses}
+        self._driver_limits = {t.key: self._driver_limits.get(t.key, {}) for t in shares}
         for tenant in shares:
-            if tenant.key in uses and await self._limit_in_driver(tenant, uses[tenant.key]):
+            if await self._limit_in_driver(tenant, uses.get(tenant.key, Use())):
                 states[tenant.key] = msgspec.structs.replace(states[tenant.key], layer=Layer.DRIVER)
         return tuple(states.values())
 
+    def _held_to(self, tenant: Tenant) -> tuple[CardShare, ...]:
+        trial_mib = self._trial_mib.get(tenant.key, {})
+        return tuple(
+            msgspec.structs.replace(share, memory_mib=trial_mib.get(share.uuid, share.memory_mib))
+            for share in tenant.grant.cards
+        )
+
     def _limits(self, tenant: Tenant, booked: Mapping[str, Booking], delivery: DriverDelivery) -> Limits:
-        granted = tenant.grant.cards
+        granted = self._held_to(tenant)
         return Limits(
             cards=tuple(with_compute_cap(share, booked[share.uuid]) for share in granted),
             driver_version=delivery.driver_version,
@@ -97,13 +113,18 @@ class Enforcer:
                 log.error("%s/%s keeps its old limits: %s", tenant.namespace, tenant.pod, error)
 
     async def _limit_in_driver(self, tenant: Tenant, use: Use) -> bool:
-        tried = self._driver_limits[tenant.key]
+        tried, shares = self._driver_limits[tenant.key], self._held_to(tenant)
         cgroups = {self._cgroups_by_pid[pid] for pid in use.pids}
-        for cgroup in cgroups - tried.keys():
-            if cgroup:
+        # A cgroup with no GPU process just now keeps the limit that it was given, so it follows too.
+        for cgroup in cgroups | tried.keys():
+            if cgroup is None or (cgroup in tried and tried[cgroup][0] == shares):
+                continue
+            if cgroup not in cgroups and not cgroup.exists():
+                del tried[cgroup]
+            else:
                 limit = self._machine.driver.limit_cgroup
-                tried[cgroup] = await asyncio.to_thread(limit, cgroup, tenant.grant.cards)
-        return all(cgroup and tried[cgroup] for cgroup in cgroups)
+                tried[cgroup] = shares, await asyncio.to_thread(limit, cgroup, shares)
+        return bool(cgroups) and all(cgroup and tried[cgroup][1] for cgroup in cgroups)
 
 
 def _bookings(tenants: Sequence[Tenant]) -> dict[str, Booking]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from gpupool.agent.occupancy import Occupancy
 from gpupool.agent.plugin import DevicePlugin
 from gpupool.agent.pods import NodePods
 from gpupool.agent.publisher import Node, Publisher
+from gpupool.agent.resizes import Resizes
 from gpupool.agent.settings import AgentSettings
 from gpupool.agent.tenants import TenantStore
 from gpupool.agent.topology import pci_attribute
@@ -56,16 +58,17 @@ class NodeAgent:
         state_dir = Path(settings.state_dir)
         tenants = TenantStore(state_dir)
         self._events = EventRecorder(api, "gpupool-agent")
-        self._pods = NodePods(api, node.metadata.name)
+        self._look_again = asyncio.Event()
+        self._pods = NodePods(api, node.metadata.name, self._look_again.set)
         self._notices = Notices(self._events, node.metadata, self._pods)
         self._occupancy = Occupancy(self._pods, kubelet, machine, tenants, Path(settings.host_root))
         self.exporter = Exporter(node.metadata.name, machine, tenants)
         shim_dir = install_shim(state_dir / "shim")
         self._enforcer = Enforcer(settings, machine, tenants, self._pods.with_cards)
+        self._resizes = Resizes(machine, tenants, self._pods.with_cards)
         self.allocator = Allocator(
             api, kubelet, machine, tenants, self._enforcer, shim_dir, delivery, settings.dialects
         )
-        self._look_again = asyncio.Event()
         plugin_dir = Path(settings.kubelet_dir) / "device-plugins"
         self._plugins = {
             resource: DevicePlugin(
@@ -117,9 +120,9 @@ class NodeAgent:
                 self._notices.tell(look)
                 self.exporter.observe(look)
                 self._report()
-                await wait_at_most(self._look_again, LOOK_S)
+                await wait_at_most(self._look_again, min(LOOK_S, self._resizes.next_answer_in_s()))
                 if self.ready and not changed and look.is_calm and look.pods == self._pods.with_cards:
-                    await wait_at_most(self._look_again, LOOK_S)
+                    await wait_at_most(self._look_again, min(LOOK_S, self._resizes.next_answer_in_s()))
 
     async def _ask_kubelet(self) -> None:
         try:
@@ -132,10 +135,12 @@ class NodeAgent:
             self._kubelet_error = str(error)
 
     async def _look(self) -> Look:
+        began_at = time.monotonic()
         await self._machine.refresh()
         await self._occupancy.take_census()
-        self._enforcer.follow_tenants(self.allocator.delivery)
         pods, holders = dict(self._pods.with_cards), self._occupancy.holders
+        self._enforcer.follow_tenants(self.allocator.delivery, self._resizes.review(holders, began_at))
+        self._resizes.note_limits_in_force(self._enforcer.has_current_limits)
         return Look(
             cards=self._occupancy.cards(),
             readings=self._machine.readings,
@@ -143,7 +148,7 @@ class NodeAgent:
             pods=pods,
             tenants=self._enforcer.live,
             booked=self._enforcer.booked,
-            states=await self._enforcer.enforce(holders),
+            states=self._resizes.with_answers(await self._enforcer.enforce(holders)),
         )
 
     def _running_containers(self) -> Iterable[Running]:

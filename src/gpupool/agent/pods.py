@@ -1,6 +1,6 @@
 """The unfinished pods of this node, with the fields that say how each could reach a card."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -11,7 +11,7 @@ from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import Container, ContainerStatus, Part, Pod, PodSpec, PodStatus
 from gpupool.kube.watch import Watch
 from gpupool.model import stored
-from gpupool.model.names import REQUEST_ANNOTATION
+from gpupool.model.names import GRANT_ANNOTATION, REQUEST_ANNOTATION, RESIZING_ANNOTATION
 from gpupool.model.request import Request
 from gpupool.overview.pods import OwnedPod
 
@@ -73,7 +73,8 @@ class LocalPod(OwnedPod, frozen=True):
 
 
 class NodePods:
-    def __init__(self, api: ApiClient, node: str) -> None:
+    def __init__(self, api: ApiClient, node: str, resized: Callable[[], None] = lambda: None) -> None:
+        self._resized = resized
         # Live views, by the UID that their cgroups have.
         self.all: dict[str, LocalPod] = {}
         self.with_cards: dict[str, LocalPod] = {}
@@ -83,7 +84,10 @@ class NodePods:
     def add(self, pod: LocalPod) -> None:
         self.all |= dict.fromkeys(_uids(pod), pod)
         if pod.asks_for_cards:
+            before = self.with_cards.get(pod.metadata.uid, pod)
             self.with_cards[pod.metadata.uid] = pod
+            if _sizes(before) != _sizes(pod):
+                self._resized()
 
     def remove(self, pod: LocalPod) -> None:
         for uid in _uids(pod):
@@ -99,6 +103,10 @@ def in_start_order(tenants: Iterable[Tenant], pods: Mapping[str, Pod]) -> list[T
         return tenant.uid, names.index(tenant.grant.container) if tenant.grant.container in names else 0
 
     return sorted(tenants, key=position)
+
+
+def _sizes(pod: Pod) -> list[str | None]:
+    return [pod.metadata.annotations.get(key) for key in (GRANT_ANNOTATION, RESIZING_ANNOTATION)]
 
 
 def _uids(pod: LocalPod) -> list[str]:
