@@ -1,5 +1,4 @@
 import os
-import secrets
 import tempfile
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from tests.support.nvidia_files import real_nvidia_smi
 from tests.support.waiting import eventually
 
 GPUS = ["4xT4", "2xA10", "none"]
+FAILED = pytest.StashKey[bool]()
 
 
 @pytest.fixture(scope="session")
@@ -29,16 +29,30 @@ def sandbox():
 
 
 @pytest.fixture
-def cluster(sandbox):
+def cluster(sandbox, request):
     """A namespace of its own, on cards that nobody holds."""
-    cluster = Cluster(sandbox, f"test-{secrets.token_hex(3)}")
-    cluster.kubectl("create", "namespace", cluster.namespace)
-    eventually(lambda: cluster.get("serviceaccounts")["items"])
+    cluster = Cluster.in_new_namespace(sandbox)
     yield cluster
-    # pytest shows this only for a test that failed.
-    print(cluster.kubectl("get", "pods,events", "-o", "wide").stdout)
+    if request.node.stash.get(FAILED, False):
+        describe(cluster)
+    try:
+        cluster.empty()
+        eventually(lambda: all(card["healthy"] and not card["unaccounted_mib"] for card in cluster.cards()))
+    except AssertionError:
+        describe(cluster)
+        raise
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        item.stash[FAILED] = True
+    return report
+
+
+def describe(cluster):
+    for namespace in cluster.namespaces:
+        print(cluster.kubectl("get", "pods,events", "-o", "wide", namespace=namespace).stdout)
     logs = ("logs", "-l", "app.kubernetes.io/name=gpupool", "--prefix", "--tail=15")
     print(cluster.kubectl(*logs, namespace=SYSTEM, check=False).stdout)
-    cluster.kubectl("delete", "deployments,jobs,pods", "--all", "--wait=false")
-    eventually(lambda: not cluster.pods())
-    eventually(lambda: all(card["healthy"] and not card["unaccounted_mib"] for card in cluster.cards()))

@@ -1,10 +1,15 @@
-"""Drives a sandbox as a user would: with kubectl and gpupool."""
+"""Drives a sandbox as a user would, with kubectl and gpupool. Waiting and tidying ask the API directly."""
 
 import json
+import secrets
 import subprocess
 import sys
+from contextlib import suppress
+from functools import cached_property
 
 from gpupool.agent.driver_files import MULTIARCH_DIR
+from gpupool.sandbox.cluster.waiting import NotYetError
+from tests.cluster.api import ClusterApi
 from tests.support.waiting import eventually
 
 WORKLOAD = "gpupool.local/workload"
@@ -75,6 +80,39 @@ def cards_in(output):
 class Cluster:
     def __init__(self, sandbox, namespace="default"):
         self.sandbox, self.namespace = sandbox, namespace
+        self.namespaces = [namespace]  # its own and its neighbours'
+
+    @classmethod
+    def in_new_namespace(cls, sandbox):
+        cluster = cls(sandbox, f"test-{secrets.token_hex(3)}")
+        cluster.api.create_namespace(cluster.namespace)
+        eventually(lambda: cluster.api.items("serviceaccounts", cluster.namespace))
+        return cluster
+
+    @cached_property
+    def api(self):
+        return ClusterApi(self.sandbox)
+
+    def neighbour(self):
+        """Another namespace, which is emptied with this one."""
+        other = self.in_new_namespace(self.sandbox)
+        self.namespaces.append(other.namespace)
+        other.namespaces = self.namespaces
+        return other
+
+    def empty(self):
+        """Returns when no pod is left here or in a neighbour."""
+
+        def emptied(namespace):
+            # An owner may make one last pod while it is being deleted.
+            pods = self.api.items("pods", namespace)
+            if any("deletionTimestamp" not in each["metadata"] for each in pods):
+                self.api.empty(namespace)
+            return not pods
+
+        for namespace in self.namespaces:
+            self.api.empty(namespace)
+        eventually(lambda: all(map(emptied, self.namespaces)))
 
     def run(self, *argv, stdin="", node=None, check=True):
         command = self.sandbox.command(argv, node)
@@ -93,7 +131,11 @@ class Cluster:
         return json.loads(self.kubectl("get", *arguments, "-o", "json", namespace=namespace).stdout)
 
     def pods(self, *arguments, namespace=None):
-        return {p["metadata"]["name"]: p for p in self.get("pods", *arguments, namespace=namespace)["items"]}
+        if arguments:
+            found = self.get("pods", *arguments, namespace=namespace)["items"]
+        else:
+            found = self.api.items("pods", namespace or self.namespace)
+        return {each["metadata"]["name"]: each for each in found}
 
     def running(self, *names):
         def all_running():
@@ -108,14 +150,20 @@ class Cluster:
         return self.kubectl("exec", name, "-c", container_name, "--", *argv, check=check)
 
     def logs(self, name, container_name="main"):
-        return eventually(lambda: self.kubectl("logs", name, "-c", container_name, check=False).stdout)
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{name}/log?container={container_name}"
+
+        def printed():
+            with suppress(NotYetError):
+                return self.api.request("GET", path).decode()
+
+        return eventually(printed)
 
     def event(self, name, reason, namespace=None, saying=""):
         """A node keeps the events of earlier tests, so name what the wanted one says."""
-        selector = f"--field-selector=involvedObject.name={name},reason={reason}"
+        selector = f"involvedObject.name={name},reason={reason}"
 
         def messages():
-            events = self.get("events", selector, namespace=namespace)["items"]
+            events = self.api.items("events", namespace or self.namespace, fieldSelector=selector)
             return [event["message"] for event in events if saying in event["message"]]
 
         return eventually(messages)[-1]
@@ -124,7 +172,7 @@ class Cluster:
         return json.loads(self.run(sys.executable, "-m", "gpupool", "status", "-o", "json").stdout)
 
     def cards(self, node=None):
-        return [card for card in self.status()["cards"] if node in (None, card["node"])]
+        return [card for card in self.api.report()["cards"] if node in (None, card["node"])]
 
     def killer(self, selector, command, *pod_filters):
         """A function that kills the main process of one of gpupool's pods, by its PID on its node."""
@@ -136,12 +184,15 @@ class Cluster:
 
     def scale_controller(self, replicas):
         self.kubectl("scale", "deployment/gpupool-controller", f"--replicas={replicas}", namespace=SYSTEM)
-        eventually(lambda: len(self.pods("-l", CONTROLLER, namespace=SYSTEM)) == replicas)
+        eventually(lambda: len(self.api.items("pods", SYSTEM, labelSelector=CONTROLLER)) == replicas)
         if replicas:
             self.wait_for_webhook()
 
     def wait_for_webhook(self):
-        probe = json.dumps(pod("probe", memory(1024)))
-        eventually(
-            lambda: not self.kubectl("create", "--dry-run=server", "-f-", stdin=probe, check=False).returncode
-        )
+        path = f"/api/v1/namespaces/{self.namespace}/pods?dryRun=All"
+
+        def admitted():
+            with suppress(NotYetError):
+                return self.api.request("POST", path, pod("probe", memory(1024)))
+
+        eventually(admitted)

@@ -47,7 +47,7 @@ def test_a_tenant_at_its_limit_leaves_its_neighbour_alone(cluster):
     assert "Test PASSED" in cluster.exec("neighbour", "cuda-client", "vector-add").stdout
     status = cluster.pods()["neighbour"]["status"]["containerStatuses"][0]
     assert ("running" in status["state"], status["restartCount"]) == (True, 0)
-    tenants = next(each["tenants"] for each in cluster.cards() if each["uuid"] == card)
+    tenants = next(each["tenants"] for each in cluster.status()["cards"] if each["uuid"] == card)
     assert {(t["pod"], t["memory_mib"]) for t in tenants} == {("greedy", 2048), ("neighbour", 4096)}
 
 
