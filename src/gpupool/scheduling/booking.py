@@ -43,6 +43,10 @@ class Booking(msgspec.Struct, frozen=True, gc=False):
         return cls(share.memory_mib, compute_percent, 1, int(whole), no_compute)
 
     @property
+    def reserved(self) -> "Booking":
+        return msgspec.structs.replace(self, loans=())
+
+    @property
     def elastic_memory_mib(self) -> int:
         return sum(loan.memory_mib for loan in self.loans)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
@@ -9,7 +10,7 @@ from gpupool.model.card import Card
 from gpupool.model.grant import CardShare, ContainerGrant, Grant
 from gpupool.model.request import ContainerRequest, Policy, Request, Role
 from gpupool.scheduling import links
-from gpupool.scheduling.booking import NOTHING, Booking, footprint, obstacle, stages
+from gpupool.scheduling.booking import NOTHING, Booking, footprint, free_memory_mib, obstacle, stages
 from gpupool.scheduling.card_filter import accepts
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.settings import PlacementSettings
@@ -109,13 +110,14 @@ class _NodeSearch:
     def _likeness(self, positions: tuple[int, ...], own: dict[str, Booking]) -> Hashable:
         """Sets of cards with the same likeness leave the same room for the containers that follow."""
 
-        def of_card(position: int) -> tuple[int, ...]:
+        def of_card(position: int) -> tuple[Any, ...]:
             card, booked = self._cards[position], self._booked[position]
             total = booked + own.get(card.uuid, NOTHING)
             # With init containers, what the pod takes from a card changes over time.
             apart = position if self._has_init and card.uuid in own else -1
             hardware = card.memory_mib, card.unaccounted_mib, card.has_outside_user, card.numa_node or 0
-            return apart, *hardware, *msgspec.structs.astuple(total)
+            # The pod's own loan grows with its next container, unlike the others.
+            return apart, *hardware, *msgspec.structs.astuple(total), booked.loans
 
         return tuple(sorted(map(of_card, positions)))
 
@@ -132,17 +134,22 @@ class _NodeSearch:
             yield from links.best_connected(self._strengths, tuple(group), container.gpus)
 
     def _ranked(self, container: ContainerRequest, own: dict[str, Booking]) -> list[int]:
-        sign = -1 if self._spread else 1
+        sign, elastic = -1 if self._spread else 1, self._request.elastic
+        gathers = elastic and not self._spread
 
-        def rank(position: int) -> tuple[bool, bool, bool, int, int]:
+        def rank(position: int) -> tuple[bool, bool, bool, bool, int, int]:
             card, total = self._cards[position], self._booked[position]
+            alone = gathers and not total.loans
             if card.uuid in own:
                 total += own[card.uuid]
             needs_another_card = container.role is Role.INIT and card.uuid not in own
             dearer = not own and position not in self._cheapest
-            free_mib = card.grantable_mib - total.memory_mib
-            fullness = sign * free_mib, -sign * total.compute_percent
-            return needs_another_card, card.has_outside_user, dearer, *fullness
+            free_mib, compute = card.grantable_mib - total.memory_mib, total.compute_percent
+            if total.loans:
+                kept_mib = free_mib - free_memory_mib(card, total, self._settings)
+                free_mib -= total.elastic_memory_mib if elastic else kept_mib
+                compute += total.elastic_compute_percent
+            return needs_another_card, card.has_outside_user, alone, dearer, sign * free_mib, -sign * compute
 
         empty = tuple(position for position, booked in enumerate(self._booked) if not booked.tenants)
         shared = [p for p, booked in enumerate(self._booked) if booked.tenants and not booked.whole_tenants]

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from gpupool.model.card import SLOTS_PER_CARD, Card
 from gpupool.model.host import LARGEST_AMOUNT, Host
 from gpupool.scheduling import links
-from gpupool.scheduling.booking import Booking, free_compute_percent
+from gpupool.scheduling.booking import Booking, free_compute_percent, free_memory_mib
+from gpupool.scheduling.elastic_room import ElasticRoom, ElasticRow, elastic_room, takes_share_without_compute
 from gpupool.scheduling.ledger import Ledger, Make
 from gpupool.scheduling.settings import PlacementSettings
 
@@ -35,7 +36,7 @@ class Kind(NamedTuple):
 
 
 class Room(NamedTuple):
-    """What one card has left."""
+    """What one card has left for a reserved share."""
 
     kind: int
     nominal_mib: int
@@ -44,6 +45,8 @@ class Room(NamedTuple):
     floor_kept: bool
     empty: bool
     outside_user: bool
+    # Only where there are elastic shares. Not in the table, but cards that differ in it are not alike.
+    lent: tuple[ElasticRoom, Booking] | None = None
 
 
 class NodeState(NamedTuple):
@@ -94,12 +97,31 @@ class Offers:
         self._spare_columns: list[int] = []
         self._table: Floats = np.zeros((Row.COUNT, 64), np.float32)
         self.table = self._table[:, :0]
+        self._elastic: Floats = np.zeros((ElasticRow.COUNT, 64), np.float32)
+        # Whether any offer has ever had an elastic share.
+        self.has_lent = False
         # For each column, the positions of its cards on the node.
         self.positions: list[tuple[int, ...]] = []
 
     @property
     def state_count(self) -> int:
         return len(self._members)
+
+    @property
+    def elastic(self) -> Floats:
+        """The ElasticRows of each column."""
+        return self._elastic[:, : len(self.positions)]
+
+    def table_for(self, *, elastic: bool) -> Floats:
+        """The table, or a copy that has the room for an elastic share."""
+        if not elastic:
+            return self.table
+        table, lent = self.table.copy(), self.elastic
+        table[Row.FREE_MIB] += lent[ElasticRow.MORE_MIB]
+        table[Row.FREE_COMPUTE] += lent[ElasticRow.MORE_COMPUTE]
+        table[Row.FLOOR_KEPT] = np.maximum(table[Row.FLOOR_KEPT], lent[ElasticRow.FLOOR_KEPT])
+        table[Row.NODE_FREE_MIB] += sum_on_node(table, lent[ElasticRow.MORE_MIB])
+        return table
 
     def refresh(self) -> list[list[int]]:
         """Catches up with the ledger. Returns the columns of each new state, whose worth is not yet set."""
@@ -174,6 +196,8 @@ class Offers:
             self._spare_columns += columns
             for column in columns:
                 self._table[:, column] = _UNUSED
+            if self.has_lent:
+                self._elastic[:, columns] = 0
 
     def _add(self, state: NodeState) -> int:
         if not self._spare_states:
@@ -196,7 +220,9 @@ class Offers:
         for room, positions in groups.items() or [(_NO_ROOM, [])]:
             column = self._new_column()
             sizes = links.group_sizes(make.strengths, empty if room.empty else usable)
-            self._table[:, column] = (len(positions), *room, not columns, *of_node, *sizes, 0, 0)
+            self._table[:, column] = (len(positions), *room[:-1], not columns, *of_node, *sizes, 0, 0)
+            if room.lent:
+                self._elastic[:, column], self.has_lent = room.lent[0], True
             self.positions[column] = tuple(positions)
             columns.append(column)
         self._entries[number] = _Entry(state, columns)
@@ -209,6 +235,7 @@ class Offers:
         self.positions.append(())
         if column == self._table.shape[1]:
             self._table = np.pad(self._table, ((0, 0), (0, column)))
+            self._elastic = np.pad(self._elastic, ((0, 0), (0, column)))
         self.table = self._table[:, : column + 1]
         return column
 
@@ -226,19 +253,39 @@ class Offers:
     def _room_of(self, card: Card, booked: Booking) -> Room | None:
         if booked.whole_tenants or not card.healthy or booked.tenants >= SLOTS_PER_CARD:
             return None
-        free_mib, outside_user = card.grantable_mib - booked.memory_mib, card.has_outside_user
+        settings, outside_user = self._settings, card.has_outside_user
+        free_mib, floor_kept, lent = (
+            card.grantable_mib - booked.memory_mib,
+            booked.tenants_without_compute > 0,
+            None,
+        )
         if free_mib <= 0:
             return None
+        if booked.loans:
+            free_mib, lent = (
+                free_memory_mib(card, booked, settings),
+                (elastic_room(card, booked, settings), booked),
+            )
+            if free_mib + lent[0].more_mib <= 0:
+                return None
+            floor_kept = takes_share_without_compute(booked, settings, elastic=False)
         return Room(
             self.kinds.setdefault(Kind(card.model, card.memory_mib), len(self.kinds)),
             card.nominal_mib,
             free_mib,
-            free_compute_percent(booked, self._settings),
-            booked.tenants_without_compute > 0,
+            free_compute_percent(booked, settings),
+            floor_kept,
             not booked.tenants and not outside_user,
             outside_user,
+            lent,
         )
 
 
+def sum_on_node(offers: Floats, per_card: Floats | Mask) -> Floats:
+    """For each offer, the sum over all the cards of its node."""
+    states = offers[Row.STATE].astype(np.intp)
+    return np.asarray(np.bincount(states, offers[Row.CARDS] * per_card).take(states), np.float32)
+
+
 _UNUSED = np.zeros(Row.COUNT, np.float32)
-_UNUSED[Row.KIND : Row.FIRST] = _NO_ROOM
+_UNUSED[Row.KIND : Row.FIRST] = _NO_ROOM[:-1]

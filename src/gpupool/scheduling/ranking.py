@@ -7,14 +7,17 @@ import numpy as np
 from gpupool.model.host import Host
 from gpupool.model.request import ContainerRequest, Policy, Request
 from gpupool.scheduling import screening, tuning
+from gpupool.scheduling.elastic_room import ElasticRow
 from gpupool.scheduling.node_search import hardest_first
-from gpupool.scheduling.offers import Floats, Indexes, Offers, Row
+from gpupool.scheduling.offers import Floats, Indexes, Offers, Row, sum_on_node
 from gpupool.scheduling.prices import Prices
 from gpupool.scheduling.settings import PlacementSettings
 
 # Each is more than all that follow it can add up to, and than any policy's costs differ by.
 OUTSIDE_USER_COST = 10_000
 LINK_TIER_COST = 1_000
+# Of an elastic share on a card that has no other, where it saves nothing.
+ALONE_COST = 100
 
 
 class Ranking(NamedTuple):
@@ -32,16 +35,21 @@ def rank_offers(
     check_host: bool,
 ) -> Ranking:
     containers = hardest_first(request)
-    passing = screening.screen(offers, containers, request.cards, settings.compute_floor_percent)
+    passing = screening.screen(offers, request, containers, settings.compute_floor_percent)
     columns = (passing & screening.with_host(offers.table, host) if check_host else passing).nonzero()[0]
     if len(columns) < 2:
         return Ranking(columns, np.zeros(len(columns), np.float32))
     table = offers.table.take(columns, axis=1)
     policy = request.node_policy or settings.node_policy
+    lent = offers.elastic.take(columns, axis=1) if request.elastic else None
     if policy is Policy.PRICED:
-        costs = _by_price(table, containers, host, prices)
+        costs = _by_price(table, containers, host, prices, lent, settings.oversubscription_ratio)
     else:
+        if request.elastic:
+            table = _with_loans_in_full(offers).take(columns, axis=1)
         costs = _by_fullness(table, containers, policy, request.card_policy or settings.card_policy)
+    if lent is not None and policy is not Policy.SPREAD:
+        costs = costs + ALONE_COST * (lent[ElasticRow.LENT_MIB] == 0)
     if containers and containers[0].gpus > 1:
         tiers = (table[Row.GROUP_SIZES] >= containers[0].gpus).sum(0)
         costs = costs + LINK_TIER_COST * (tiers.max() - tiers)
@@ -50,17 +58,46 @@ def rank_offers(
     return Ranking(columns, costs)
 
 
-def _by_price(offers: Floats, containers: list[ContainerRequest], host: Host, prices: Prices) -> Floats:
-    """Each container is priced as if it had cards like the offer's to itself."""
+def _by_price(
+    offers: Floats,
+    containers: list[ContainerRequest],
+    host: Host,
+    prices: Prices,
+    lent: Floats | None,
+    ratio: float,
+) -> Floats:
+    """Each container is priced as if it had cards like the offer's to itself. `lent` is for elastic pods."""
     worth = empty = np.zeros(offers.shape[1], np.float32)
     for container in containers:
         each = offers[Row.CARD_WORTH]
         if not container.whole:
             memory_mib = screening.memory_asked_mib(offers, container)
-            each = each - prices.worth_of_cards(offers, memory_mib, container.compute_percent or 0)
+            compute: Floats | int = container.compute_percent or 0
+            if lent is not None:
+                memory_mib = _newly_kept(
+                    memory_mib, lent[ElasticRow.LENT_MIB], lent[ElasticRow.KEPT_MIB], ratio
+                )
+                compute = _newly_kept(
+                    compute, lent[ElasticRow.LENT_COMPUTE], lent[ElasticRow.KEPT_COMPUTE], ratio
+                )
+            each = each - prices.worth_of_cards(offers, memory_mib, compute)
         worth, empty = worth + container.gpus * each, empty + container.gpus * offers[Row.EMPTY]
     tightness = tuning.TIGHTNESS * offers[Row.FREE_MIB] / offers[Row.NOMINAL_MIB] if containers else 0
     return prices.cost(offers, host, worth, empty) + tightness
+
+
+def _newly_kept(asked: Floats | int, lent: Floats, kept: Floats, ratio: float) -> Floats:
+    """What one more elastic share takes from the room for reserved ones, which is what has a price."""
+    return np.asarray(np.maximum(np.maximum(asked, np.ceil((lent + asked) / ratio)) - kept, 0))
+
+
+def _with_loans_in_full(offers: Offers) -> Floats:
+    """To an elastic share, a card is the fuller the more there are to take turns with."""
+    table = offers.table.copy()
+    overbooked_mib = offers.elastic[ElasticRow.LENT_MIB] - offers.elastic[ElasticRow.KEPT_MIB]
+    table[Row.FREE_MIB] -= overbooked_mib
+    table[Row.NODE_FREE_MIB] -= sum_on_node(table, overbooked_mib)
+    return table
 
 
 def _by_fullness(offers: Floats, containers: list[ContainerRequest], node: Policy, card: Policy) -> Floats:

@@ -1,7 +1,7 @@
 """Why a request does not fit: a reason code, the numbers, and the next step."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -9,7 +9,7 @@ from gpupool.model.card import SLOTS_PER_CARD, Card
 from gpupool.model.grant import Grant
 from gpupool.model.request import CardFilter, ContainerRequest, Request
 from gpupool.model.sizes import count_of, format_mib
-from gpupool.scheduling.booking import Booking, Obstacle, free_compute_percent, obstacle
+from gpupool.scheduling.booking import Booking, Obstacle, free_compute_percent, free_memory_mib, obstacle
 from gpupool.scheduling.card_filter import accepts
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.node_search import fit_on_node, share_of
@@ -38,10 +38,6 @@ class _Spot(msgspec.Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.node} card {self.card.index}"
-
-    @property
-    def free_mib(self) -> int:
-        return max(0, self.card.grantable_mib - self.booked.memory_mib)
 
 
 def explain(
@@ -78,24 +74,34 @@ def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: P
     for container in request.containers:
         alone = msgspec.structs.replace(request, containers=(container,))
         if _first_fit(ledger, alone, nodes, settings) is None:
-            code, cause, step = _shortfall(container, request.cards, accepted, settings)
+            code, cause, step = _shortfall(container, request, accepted, settings)
             step += _other_models(ledger, alone, nodes, settings)
+            if not request.elastic and any(spot.booked.loans for spot in accepted):
+                step += _as_elastic(ledger, request, nodes, settings)
             subject = f"container {container.container} asks" if len(request.containers) > 1 else "asks"
-            return Refusal(code, f"{subject} {_describe(container)}. {cause} {step}.")
+            return Refusal(
+                code, f"{subject} {_describe(container, elastic=request.elastic)}. {cause} {step}."
+            )
     asks = "; ".join(f"{container.container}: {_describe(container)}" for container in request.containers)
+    together = " A pod's elastic shares must fit all at once." if request.elastic else ""
     return Refusal(
         "ContainersDoNotFitTogether",
-        f"each container fits alone, but no node has room for all ({asks}). Ask for less, or split the pod.",
+        f"each container fits alone, but no node has room for all ({asks}).{together} "
+        "Ask for less, or split the pod.",
     )
 
 
 def _shortfall(
-    container: ContainerRequest, wanted: CardFilter, spots: list[_Spot], settings: PlacementSettings
+    container: ContainerRequest, request: Request, spots: list[_Spot], settings: PlacementSettings
 ) -> tuple[str, str, str]:
     """The code, the cause and the next step, from the first test that leaves too few cards on any node."""
 
     def passing(*tolerated: Obstacle) -> list[_Spot]:
-        return [spot for spot in spots if _obstacle(spot, container, settings) in (None, *tolerated)]
+        return [
+            spot
+            for spot in spots
+            if _obstacle(spot, container, settings, request.elastic) in (None, *tolerated)
+        ]
 
     def enough(candidates: list[_Spot]) -> bool:
         return _most_on_one_node(candidates) >= container.gpus
@@ -108,16 +114,16 @@ def _shortfall(
     if not enough(spots):
         causes = _some(f"{spot} ({spot.card.unhealthy_reason})" for spot in bad)
         return "CardsUnhealthy", f"Out of service: {causes}.", "Reset or replace the cards"
-    if wanted.same_numa_node and enough(passing()):
+    if request.cards.same_numa_node and enough(passing()):
         return "NoCardsOnOneNumaNode", "The cards that fit are on different NUMA nodes.", "Drop numa-bind"
     if container.whole:
         cause = f"The most on one node that nobody uses is {_most_on_one_node(passing())}."
         return Obstacle.TAKEN, cause, "Wait for a tenant to end, or ask for a share with gpupool.io/memory"
     with_memory = passing(Obstacle.COMPUTE, Obstacle.TENANTS)
     if not enough(with_memory):
-        return Obstacle.MEMORY, *_memory_shortfall(container, spots)
+        return Obstacle.MEMORY, *_memory_shortfall(container, spots, settings, request.elastic)
     if not enough(passing(Obstacle.TENANTS)):
-        return Obstacle.COMPUTE, *_compute_shortfall(container, with_memory, settings)
+        return Obstacle.COMPUTE, *_compute_shortfall(container, with_memory, settings, request.elastic)
     return (
         Obstacle.TENANTS,
         f"The cards that fit have {SLOTS_PER_CARD} tenants each.",
@@ -125,24 +131,53 @@ def _shortfall(
     )
 
 
-def _memory_shortfall(container: ContainerRequest, spots: list[_Spot]) -> tuple[str, str]:
-    free_mib, spot = _best_on_one_node([(spot.free_mib, spot) for spot in spots], container.gpus)
-    cause = f"The most free is {format_mib(free_mib)}, on {spot}."
+def _memory_shortfall(
+    container: ContainerRequest, spots: list[_Spot], settings: PlacementSettings, elastic: bool
+) -> tuple[str, str]:
+    free = [(max(0, free_memory_mib(spot.card, spot.booked, settings, elastic)), spot) for spot in spots]
+    free_mib, spot = _best_on_one_node(free, container.gpus)
+    unreserved_mib = free_memory_mib(spot.card, spot.booked.reserved, settings)
+    lent = _lent(spot.booked.elastic_memory_mib, unreserved_mib, format_mib, settings)
+    cause = f"The most free is {format_mib(free_mib)}, on {spot}{lent}."
     if all(share_of(spot.card, container).memory_mib > spot.card.memory_mib for spot in spots):
         largest = format_mib(max(spot.card.memory_mib for spot in spots))
         return f"{cause} No card is that large, even empty.", f"Ask for {largest} or less"
-    return cause, _ask_less_or_wait(format_mib(free_mib) if free_mib else None)
+    step = _ask_less_or_wait(format_mib(free_mib) if free_mib else None)
+    return cause, step + _higher_ratio(container, spots, settings, elastic)
 
 
 def _compute_shortfall(
-    container: ContainerRequest, spots: list[_Spot], settings: PlacementSettings
+    container: ContainerRequest, spots: list[_Spot], settings: PlacementSettings, elastic: bool
 ) -> tuple[str, str]:
-    free = [(max(0, free_compute_percent(spot.booked, settings)), spot) for spot in spots]
+    free = [(max(0, free_compute_percent(spot.booked, settings, elastic)), spot) for spot in spots]
     free_percent, spot = _best_on_one_node(free, container.gpus)
-    cause = f"Of the cards with the memory, the most unbooked compute is {free_percent}%, on {spot}."
+    unreserved_percent = free_compute_percent(spot.booked.reserved, settings)
+    lent = _lent(spot.booked.elastic_compute_percent, unreserved_percent, "{}%".format, settings)
+    cause = f"Of the cards with the memory, the most unbooked compute is {free_percent}%, on {spot}{lent}."
     if container.compute_percent is None:
         cause += f" A share with no compute figure needs {settings.compute_floor_percent}%."
-    return cause, _ask_less_or_wait(f"{free_percent}% compute" if free_percent else None)
+    step = _ask_less_or_wait(f"{free_percent}% compute" if free_percent else None)
+    return cause, step + _higher_ratio(container, spots, settings, elastic)
+
+
+def _lent(lent: int, unreserved: int, amount: Callable[[int], str], settings: PlacementSettings) -> str:
+    if not lent:
+        return ""
+    return (
+        f", where elastic shares of {amount(lent)} take turns in {amount(max(0, unreserved))} "
+        f"(the ratio is {settings.oversubscription_ratio:g})"
+    )
+
+
+def _higher_ratio(
+    container: ContainerRequest, spots: list[_Spot], settings: PlacementSettings, elastic: bool
+) -> str:
+    if not elastic:
+        return ""
+    highest = msgspec.structs.replace(settings, oversubscription_ratio=SLOTS_PER_CARD)
+    fitting = [spot for spot in spots if _obstacle(spot, container, highest, elastic) is None]
+    helps = _most_on_one_node(fitting) >= container.gpus
+    return ", or have placement.oversubscriptionRatio raised" if helps else ""
 
 
 def _ask_less_or_wait(amount: str | None) -> str:
@@ -159,14 +194,21 @@ def _other_models(ledger: Ledger, request: Request, nodes: Sequence[str], settin
     return f", or allow the {' and '.join(models)} on {grant.node}, where it fits"
 
 
+def _as_elastic(ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings) -> str:
+    grant = _first_fit(ledger, msgspec.structs.replace(request, elastic=True), nodes, settings)
+    return f', or make it elastic (gpupool.io/elastic: "true"), which fits on {grant.node}' if grant else ""
+
+
 def _first_fit(
     ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings
 ) -> Grant | None:
     return next(filter(None, (fit_on_node(ledger, request, node, settings) for node in nodes)), None)
 
 
-def _obstacle(spot: _Spot, container: ContainerRequest, settings: PlacementSettings) -> Obstacle | None:
-    added = Booking.of(share_of(spot.card, container), whole=container.whole)
+def _obstacle(
+    spot: _Spot, container: ContainerRequest, settings: PlacementSettings, elastic: bool
+) -> Obstacle | None:
+    added = Booking.of(share_of(spot.card, container), whole=container.whole, elastic=elastic)
     return obstacle(spot.card, spot.booked + added, settings)
 
 
@@ -184,7 +226,7 @@ def _best_on_one_node(amounts: list[tuple[int, _Spot]], cards: int) -> tuple[int
     raise ValueError(f"no node has {cards} cards")
 
 
-def _describe(container: ContainerRequest) -> str:
+def _describe(container: ContainerRequest, *, elastic: bool = False) -> str:
     if container.whole:
         return count_of(container.gpus, "whole card")
     if container.memory_mib is None:
@@ -195,6 +237,8 @@ def _describe(container: ContainerRequest) -> str:
         size = format_mib(container.memory_mib)
     if container.compute_percent is not None:
         size += f" and {container.compute_percent}% compute"
+    if elastic:
+        size += ", elastic,"
     return f"{size} on one card" if container.gpus == 1 else f"{size} on each of {container.gpus} cards"
 
 

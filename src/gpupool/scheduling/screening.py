@@ -3,26 +3,24 @@
 import numpy as np
 
 from gpupool.model.host import Host
-from gpupool.model.request import CardFilter, ContainerRequest, Role
+from gpupool.model.request import CardFilter, ContainerRequest, Request, Role
 from gpupool.scheduling.card_filter import accepts_model
-from gpupool.scheduling.offers import Floats, Mask, Offers, Row
+from gpupool.scheduling.offers import Floats, Mask, Offers, Row, sum_on_node
 
 _ANY_CARD = CardFilter()
 
 
-def screen(
-    offers: Offers, containers: list[ContainerRequest], wanted: CardFilter, floor_percent: int
-) -> Mask:
+def screen(offers: Offers, request: Request, containers: list[ContainerRequest], floor_percent: int) -> Mask:
     """The offers for the first container, on nodes that have enough cards for each."""
-    table = offers.table
+    table = offers.table_for(elastic=request.elastic)
     if not containers:
         return np.asarray(table[Row.FIRST] > 0)
-    accepted = of_accepted_model(offers, wanted)
+    accepted = of_accepted_model(offers, request.cards)
     fitting = [with_room(table, container, floor_percent) & accepted for container in containers]
     passing = fitting[0]
     for number, container in enumerate(containers):
         if number or container.gpus > 1:
-            passing = passing & (cards_on_node(table, fitting[number]) >= container.gpus)
+            passing = passing & (sum_on_node(table, fitting[number]) >= container.gpus)
     if len(containers) > 1:
         staying = [container for container in containers if container.role is not Role.INIT]
         passing = passing & (table[Row.EMPTY_CARDS] >= sum(each.gpus for each in staying if each.whole))
@@ -62,9 +60,3 @@ def with_room(offers: Floats, container: ContainerRequest, floor_percent: int) -
     needed = floor_percent * (1 - offers[Row.FLOOR_KEPT]) if compute is None else compute
     has_memory = offers[Row.FREE_MIB] >= memory_asked_mib(offers, container)
     return np.asarray(has_memory & (offers[Row.FREE_COMPUTE] >= needed))
-
-
-def cards_on_node(offers: Floats, counted: Mask) -> Floats:
-    """For each offer, how many cards of its node are in `counted` offers."""
-    states = offers[Row.STATE].astype(np.intp)
-    return np.asarray(np.bincount(states, offers[Row.CARDS] * counted).take(states), np.float32)

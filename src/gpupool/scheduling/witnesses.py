@@ -1,12 +1,13 @@
 """The few nodes that show why a request fits on none, so that explaining it need not read the whole pool."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
 from gpupool.model.request import ContainerRequest, Request
 from gpupool.scheduling import screening
-from gpupool.scheduling.offers import Floats, Mask, Offers, Row
+from gpupool.scheduling.offers import Floats, Mask, Offers, Row, sum_on_node
 
 # Up to this many nodes are all read.
 SMALL_POOL = 16
@@ -16,14 +17,16 @@ def witnesses(offers: Offers, request: Request, offered: Mask, floor_percent: in
     """One node of each make, and those that come nearest to fitting."""
     numbers = np.flatnonzero(offered & (offers.node_states > 0))
     if len(numbers) > SMALL_POOL:
-        table = offers.table
+        table = offers.table_for(elastic=request.elastic)
         states = table[Row.STATE].astype(np.intp)
         present = offers.states_among(offered).take(states)
         accepted = present & screening.of_accepted_model(offers, request.cards)
         columns = np.flatnonzero(present)
         chosen = set(columns[np.unique(table[Row.MAKE, columns], return_index=True)[1]].tolist())
-        for container in request.containers:
-            chosen.update(_nearest(table, container, present, accepted, floor_percent))
+        # A reserved request is told if it would fit as an elastic one.
+        as_elastic = [offers.table_for(elastic=True)] if offers.has_lent and not request.elastic else []
+        for room, container in product([table, *as_elastic], request.containers):
+            chosen.update(_nearest(room, container, present, accepted, floor_percent))
         numbers = np.array([((offers.node_states == states[each]) & offered).argmax() for each in chosen])
     return sorted({offers.names[number] for number in numbers.tolist()})
 
@@ -34,7 +37,7 @@ def _nearest(
     with_room = screening.with_room(table, container, floor_percent)
     for counted in (with_room & accepted, with_room & present):
         if counted.any():
-            yield int((screening.cards_on_node(table, counted) * counted).argmax())
+            yield int((sum_on_node(table, counted) * counted).argmax())
     with_memory = accepted & (table[Row.FREE_MIB] >= screening.memory_asked_mib(table, container))
     yield from _most(table, Row.FREE_MIB, accepted, container.gpus)
     yield from _most(table, Row.FREE_COMPUTE, with_memory, container.gpus)
