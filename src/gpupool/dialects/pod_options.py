@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from gpupool.dialects import hami, native, orionx, volcano
+from gpupool.dialects import elastic, hami, native, orionx, volcano
 from gpupool.dialects.pod_view import ContainerView, PodView
 from gpupool.dialects.problems import Code
 from gpupool.dialects.values import Value
@@ -13,13 +13,20 @@ def with_pod_options(containers: Sequence[ContainerRequest], pod: PodView) -> Re
     hami.check_mode(pod, hami.MODE)
     hami.check_mode(pod, volcano.MODE)
     policy = native.policy(pod)
+    lent = _share_flag(pod, containers, native.ELASTIC, orionx.elastic)
+    if lent:
+        elastic.check_pod(pod, containers, lent)
+    remote = _share_flag(pod, containers, native.REMOTE, orionx.remote)
+    if remote:
+        detail = f"{remote.key}={remote.text} is recorded, but for now the share is on the pod's own node."
+        pod.problems.notice(Code.NOT_SERVED, remote.path, detail)
     return Request(
         containers=tuple(containers),
         cards=_card_filter(pod),
         node_policy=policy or hami.policy(pod, hami.NODE_POLICY),
         card_policy=policy or hami.policy(pod, hami.CARD_POLICY),
-        elastic=_share_flag(pod, containers, native.ELASTIC, orionx.elastic, "held for the pod's whole life"),
-        remote=_share_flag(pod, containers, native.REMOTE, orionx.remote, "on the pod's own node"),
+        elastic=lent is not None,
+        remote=remote is not None,
     )
 
 
@@ -44,9 +51,8 @@ def _share_flag(
     containers: Sequence[ContainerRequest],
     annotation: str,
     orion_variable: Callable[[ContainerView, PodView], Value | None],
-    served_as: str,
-) -> bool:
-    """The annotation decides. Without it, every share of the pod must ask through OrionX's variable."""
+) -> Value | None:
+    """What turns the option on: the annotation, or else OrionX's variable on every share of the pod."""
     dialects = {request.container: request.dialect for request in containers if not request.whole}
     source = pod.annotation(annotation)
     if source is None:
@@ -56,23 +62,18 @@ def _share_flag(
             if dialects.get(container.name) == orionx.NAME and (value := orion_variable(container, pod))
         ]
         if not asking:
-            return False
+            return None
         source = asking[0]
         if len(asking) < len(dialects):
             pod.problems.warning(
                 Code.NO_EFFECT, source.path, f"{source.key} holds for a whole pod. Set it on every share."
             )
-            return False
+            return None
     elif not source.flag():
-        return False
+        return None
     if not dialects:
         pod.problems.warning(
             Code.NO_EFFECT, source.path, "applies to shares, and this pod asks for whole cards. Remove it."
         )
-        return False
-    pod.problems.notice(
-        Code.NOT_SERVED,
-        source.path,
-        f"{source.key}={source.text} is recorded, but for now the share is {served_as}.",
-    )
-    return True
+        return None
+    return source

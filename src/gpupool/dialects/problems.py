@@ -35,6 +35,7 @@ class Code(StrEnum):
     MISPLACED_KEY = "MisplacedKey"
     NO_EFFECT = "NoEffect"
     UNLIKELY_SIZE = "UnlikelySize"
+    CANNOT_PARK = "CannotPark"
     ADJUSTED = "Adjusted"
     NODE_NAME_ON_SHARE = "NodeNameOnShare"
     PRIVILEGED_SHARE = "PrivilegedShare"

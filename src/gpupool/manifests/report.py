@@ -161,9 +161,8 @@ def _found(asked: ContainerRequest, request: Request, title: str, file: str, lin
         name: int(value) if isinstance(value, float) and value.is_integer() else value
         for name, value in msgspec.structs.asdict(asked).items()
     }
-    return FoundRequest(
-        **fields, elastic=request.elastic, remote=request.remote, object=title, file=file, line=line
-    )
+    elastic = request.elastic and not asked.whole
+    return FoundRequest(**fields, elastic=elastic, remote=request.remote, object=title, file=file, line=line)
 
 
 def _container_paths(pod: Json) -> dict[str, FieldPath]:

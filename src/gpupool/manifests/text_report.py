@@ -37,7 +37,8 @@ def _cells(request: FoundRequest) -> Iterator[str]:
     yield request.object or "-"
     yield request.container if request.role is Role.APP else f"{request.container} ({request.role})"
     yield request.dialect
-    yield f"{request.gpus} {'whole' if request.whole else 'shared'}"
+    kind = "elastic" if request.elastic else "shared"
+    yield f"{request.gpus} {'whole' if request.whole else kind}"
     each = " each" if request.gpus > 1 else ""
     if request.whole:
         yield from ("all", "all")
