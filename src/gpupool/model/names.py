@@ -21,3 +21,14 @@ GUARDED_ANNOTATIONS = (REQUEST_ANNOTATION, GRANT_ANNOTATION, EPOCH_ANNOTATION, R
 CORDON_ANNOTATION = f"{GROUP}/cordoned-cards"
 
 VISIBLE_DEVICES_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+
+# How a pod names its group: coscheduling, newest first, and Volcano.
+POD_GROUP_LABELS = (
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
+    "pod-group.scheduling.sigs.k8s.io/name",
+)
+POD_GROUP_ANNOTATIONS = ("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
+# How a pod states the size of its group, with no PodGroup.
+MIN_AVAILABLE_LABEL = "pod-group.scheduling.sigs.k8s.io/min-available"
+VOLCANO_MIN_MEMBER_ANNOTATION = "scheduling.volcano.sh/group-min-member"
