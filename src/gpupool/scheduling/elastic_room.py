@@ -22,16 +22,14 @@ class ElasticRoom(NamedTuple):
     floor_kept: bool
     # What the elastic shares add up to, and how much of the card is kept for them.
     lent_mib: int
-    lent_compute: int
     kept_mib: int
-    kept_compute: int
 
 
 class ElasticRow:
     """The rows, in the order of ElasticRoom."""
 
-    MORE_MIB, MORE_COMPUTE, FLOOR_KEPT, LENT_MIB, LENT_COMPUTE, KEPT_MIB, KEPT_COMPUTE = range(7)
-    COUNT = 7
+    MORE_MIB, MORE_COMPUTE, FLOOR_KEPT, LENT_MIB, KEPT_MIB = range(5)
+    COUNT = 5
 
 
 def elastic_room(card: Card, booked: Booking, settings: PlacementSettings) -> ElasticRoom:
@@ -41,9 +39,7 @@ def elastic_room(card: Card, booked: Booking, settings: PlacementSettings) -> El
         free_compute_percent(booked, settings, elastic=True) - free_compute,
         takes_share_without_compute(booked, settings, elastic=True),
         booked.elastic_memory_mib,
-        booked.elastic_compute_percent,
         free_memory_mib(card, booked.reserved, settings) - free_mib,
-        free_compute_percent(booked.reserved, settings) - free_compute,
     )
 
 

@@ -52,9 +52,7 @@ class Prices:
         for column in columns:
             offers[Row.NODE_WORTH, column] = node
 
-    def worth_of_cards(
-        self, offers: Floats, less_mib: Floats | int = 0, less_compute: Floats | int = 0
-    ) -> Floats:
+    def worth_of_cards(self, offers: Floats, less_mib: Floats | int = 0, less_compute: int = 0) -> Floats:
         tables = self.table_of_kind.take(offers[Row.KIND].astype(np.intp), mode="clip")
         memory = np.maximum(offers[Row.FREE_MIB] - less_mib, 0) * MEMORY_LEVELS / offers[Row.NOMINAL_MIB]
         cells = np.floor(memory) * GRID[1] + np.maximum(offers[Row.FREE_COMPUTE] - less_compute, 0)

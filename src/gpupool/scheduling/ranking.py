@@ -39,17 +39,16 @@ def rank_offers(
     columns = (passing & screening.with_host(offers.table, host) if check_host else passing).nonzero()[0]
     if len(columns) < 2:
         return Ranking(columns, np.zeros(len(columns), np.float32))
-    table = offers.table.take(columns, axis=1)
     policy = request.node_policy or settings.node_policy
-    lent = offers.elastic.take(columns, axis=1) if request.elastic else None
     if policy is Policy.PRICED:
-        costs = _by_price(table, containers, host, prices, lent, settings.oversubscription_ratio)
+        table = offers.table_for(elastic=request.elastic).take(columns, axis=1)
+        ratio = settings.oversubscription_ratio if request.elastic else None
+        costs = _by_price(table, containers, host, prices, ratio)
     else:
-        if request.elastic:
-            table = _with_loans_in_full(offers).take(columns, axis=1)
+        table = (_with_loans_in_full(offers) if request.elastic else offers.table).take(columns, axis=1)
         costs = _by_fullness(table, containers, policy, request.card_policy or settings.card_policy)
-    if lent is not None and policy is not Policy.SPREAD:
-        costs = costs + ALONE_COST * (lent[ElasticRow.LENT_MIB] == 0)
+    if request.elastic and policy is not Policy.SPREAD:
+        costs = costs + ALONE_COST * (offers.elastic[ElasticRow.LENT_MIB, columns] == 0)
     if containers and containers[0].gpus > 1:
         tiers = (table[Row.GROUP_SIZES] >= containers[0].gpus).sum(0)
         costs = costs + LINK_TIER_COST * (tiers.max() - tiers)
@@ -59,36 +58,22 @@ def rank_offers(
 
 
 def _by_price(
-    offers: Floats,
-    containers: list[ContainerRequest],
-    host: Host,
-    prices: Prices,
-    lent: Floats | None,
-    ratio: float,
+    offers: Floats, containers: list[ContainerRequest], host: Host, prices: Prices, ratio: float | None
 ) -> Floats:
-    """Each container is priced as if it had cards like the offer's to itself. `lent` is for elastic pods."""
+    """Each container is priced as if it had cards like the offer's to itself.
+
+    For an elastic pod, `offers` has the room for elastic shares, which is sold `ratio` times over.
+    """
     worth = empty = np.zeros(offers.shape[1], np.float32)
     for container in containers:
         each = offers[Row.CARD_WORTH]
         if not container.whole:
             memory_mib = screening.memory_asked_mib(offers, container)
-            compute: Floats | int = container.compute_percent or 0
-            if lent is not None:
-                memory_mib = _newly_kept(
-                    memory_mib, lent[ElasticRow.LENT_MIB], lent[ElasticRow.KEPT_MIB], ratio
-                )
-                compute = _newly_kept(
-                    compute, lent[ElasticRow.LENT_COMPUTE], lent[ElasticRow.KEPT_COMPUTE], ratio
-                )
-            each = each - prices.worth_of_cards(offers, memory_mib, compute)
+            left = prices.worth_of_cards(offers, memory_mib, container.compute_percent or 0)
+            each = (prices.worth_of_cards(offers) - left) / ratio if ratio else each - left
         worth, empty = worth + container.gpus * each, empty + container.gpus * offers[Row.EMPTY]
     tightness = tuning.TIGHTNESS * offers[Row.FREE_MIB] / offers[Row.NOMINAL_MIB] if containers else 0
     return prices.cost(offers, host, worth, empty) + tightness
-
-
-def _newly_kept(asked: Floats | int, lent: Floats, kept: Floats, ratio: float) -> Floats:
-    """What one more elastic share takes from the room for reserved ones, which is what has a price."""
-    return np.asarray(np.maximum(np.maximum(asked, np.ceil((lent + asked) / ratio)) - kept, 0))
 
 
 def _with_loans_in_full(offers: Offers) -> Floats:
