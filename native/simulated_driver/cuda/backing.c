@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { HOST_PAGE_BYTES = 4096 };
+struct memory *all_memory;
 
 /* Each share has one `struct memory` in a process, however often it is imported. */
 static struct memory *shared[MAX_SHARES];
@@ -25,15 +25,21 @@ void refund(int device, uint64_t bytes) {
 
 struct memory *memory_new(int device, uint64_t bytes, uint64_t charged_bytes) {
     struct memory *memory = host_resize(NULL, sizeof *memory);
-    *memory = (struct memory){bytes, charged_bytes, device, NOT_SHARED, 1, NULL, false};
-    return memory;
+    *memory = (struct memory){.bytes = bytes,
+                              .charged_bytes = charged_bytes,
+                              .device = device,
+                              .share = NOT_SHARED,
+                              .references = 1,
+                              .next = all_memory};
+    if (all_memory)
+        all_memory->previous = memory;
+    return all_memory = memory;
 }
 
 static char *map(uint64_t bytes, int share) {
-    void *host =
-        share == NOT_SHARED
-            ? mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
-            : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, machine_file, SHARE_OFFSET(share));
+    if (share == NOT_SHARED)
+        return pages_map(bytes);
+    void *host = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, machine_file, SHARE_OFFSET(share));
     return host == MAP_FAILED ? NULL : host;
 }
 
@@ -59,14 +65,10 @@ void memory_release(struct memory *memory) {
         shared[memory->share] = NULL;
         share_leave(memory->share);
     }
+    *(memory->previous ? &memory->previous->next : &all_memory) = memory->next;
+    if (memory->next)
+        memory->next->previous = memory->previous;
     free(memory);
-}
-
-static void copy_written_pages(char *to, const char *from, uint64_t bytes) {
-    static const char zeros[HOST_PAGE_BYTES];
-    for (uint64_t offset = 0; offset < bytes; offset += HOST_PAGE_BYTES)
-        if (memcmp(from + offset, zeros, HOST_PAGE_BYTES) != 0)
-            memcpy(to + offset, from + offset, HOST_PAGE_BYTES);
 }
 
 /* Moves the contents into the machine's file, where other processes can map them. */
@@ -82,7 +84,7 @@ CUresult memory_export(struct memory *memory) {
     if (!private)
         return CUDA_SUCCESS;
     if (memory_contents(memory))
-        copy_written_pages(memory->host, private, memory->bytes);
+        pages_move(memory->host, private, memory->bytes);
     munmap(private, memory->bytes);
     return memory->host ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }

@@ -1,10 +1,14 @@
 /* Start-up, the library's lock, and the names of results. */
-#include "driver.h"
+#include "checkpoint.h"
 
 #include <ctype.h>
+#include <limits.h>
+#include <linux/futex.h>
 #include <sched.h>
 #include <stdio.h>
 #include <strings.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 struct device devices[MAX_CARDS];
 int device_count;
@@ -13,11 +17,22 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic enum { NOT_STARTED, STARTED, FAILED, FORKED } state;
 static CUresult start_result;
 static __thread bool in_host_function;
+static _Atomic uint32_t calls_locked_out; /* a futex, set by a checkpoint's Lock */
+static unsigned paused_calls;             /* under way, but without the lock for now */
+
+static void start_call(void) {
+    pthread_mutex_lock(&lock);
+    while (calls_locked_out) {
+        pthread_mutex_unlock(&lock);
+        syscall(SYS_futex, &calls_locked_out, FUTEX_WAIT_PRIVATE, true, NULL, NULL, 0);
+        pthread_mutex_lock(&lock);
+    }
+}
 
 CUresult driver_enter(void) {
     REQUIRE_OR(state == STARTED, CUDA_ERROR_NOT_INITIALIZED);
     REQUIRE_OR(!in_host_function, CUDA_ERROR_NOT_PERMITTED);
-    pthread_mutex_lock(&lock);
+    start_call();
     return CUDA_SUCCESS;
 }
 
@@ -26,22 +41,46 @@ void driver_leave(const char *entered) {
     pthread_mutex_unlock(&lock);
 }
 
+/* Calls that are under way go on. Neither of these two waits, since a kernel may hold the lock for long. */
+void driver_lock_out_calls(bool locked_out) {
+    calls_locked_out = locked_out;
+    syscall(SYS_futex, &calls_locked_out, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+bool driver_has_calls_under_way(void) {
+    if (pthread_mutex_trylock(&lock) != 0)
+        return true;
+    bool any = paused_calls;
+    pthread_mutex_unlock(&lock);
+    return any;
+}
+
+static void pause_call(void) {
+    paused_calls++;
+    pthread_mutex_unlock(&lock);
+}
+
+static void resume_call(void) {
+    pthread_mutex_lock(&lock);
+    paused_calls--;
+}
+
 /* Lets other threads in meanwhile. No duration only yields the processor. */
 void driver_pause(uint64_t duration_ns) {
-    pthread_mutex_unlock(&lock);
+    pause_call();
     if (duration_ns)
         sleep_ns(duration_ns);
     else
         sched_yield();
-    pthread_mutex_lock(&lock);
+    resume_call();
 }
 
 void driver_call_host(CUhostFn function, void *data) {
-    pthread_mutex_unlock(&lock);
+    pause_call();
     in_host_function = true;
     function(data);
     in_host_function = false;
-    pthread_mutex_lock(&lock);
+    resume_call();
 }
 
 /* An entry of CUDA_VISIBLE_DEVICES is a position among the cards that open, or the start of one's UUID. */
@@ -93,15 +132,18 @@ static CUresult find_devices(void) {
  * keep its parent's memory on the card until it ends or calls exec. */
 static void disable_in_child(void) {
     state = FORKED;
+    restore_thread_forget();
 }
 
 API CUresult cuInit(unsigned flags) {
     REQUIRE(flags == 0);
     REQUIRE_OR(state != FORKED, CUDA_ERROR_NOT_INITIALIZED);
-    pthread_mutex_lock(&lock);
+    REQUIRE_OR(!in_host_function, CUDA_ERROR_NOT_PERMITTED);
+    start_call();
     if (state == NOT_STARTED) {
         pthread_atfork(NULL, NULL, disable_in_child);
         start_result = find_devices();
+        start_result = start_result ? start_result : restore_thread_start();
         state = start_result ? FAILED : STARTED;
     }
     pthread_mutex_unlock(&lock);
@@ -110,7 +152,7 @@ API CUresult cuInit(unsigned flags) {
 
 API CUresult cuDriverGetVersion(int *version) {
     REQUIRE(version);
-    *version = CUDA_VERSION;
+    *version = release_cuda_version;
     return CUDA_SUCCESS;
 }
 

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CUDA_VERSION = 13020, HOST = -1 /* in place of a device's ordinal */ };
+enum { HOST = -1 /* in place of a device's ordinal */ };
 
 enum kind {
     KIND_CONTEXT,
@@ -75,6 +75,7 @@ struct device {
     CUevent events[QUEUE_DEPTH]; /* by the place of their items in the card's queue */
 };
 
+extern const int release_cuda_version;
 extern struct device devices[MAX_CARDS];
 extern int device_count;
 
@@ -124,6 +125,8 @@ CUresult driver_enter(void);
 void driver_leave(const char *entered);
 void driver_pause(uint64_t duration_ns);
 void driver_call_host(CUhostFn function, void *data);
+void driver_lock_out_calls(bool locked_out);
+bool driver_has_calls_under_way(void);
 
 /* objects.c */
 #define NEW_OBJECT(type, kind, context, destroy) ((type *)object_new(kind, sizeof(type), context, destroy))

@@ -29,6 +29,7 @@ static CUresult allocate_on_host(void *pointer, size_t bytes, enum origin origin
     REQUIRE(pointer && bytes);
     TRY(check_capture_safety());
     struct memory *memory = memory_new(HOST, bytes, 0);
+    memory->is_managed = origin == ORIGIN_MANAGED;
     if (!memory_contents(memory)) {
         memory_release(memory);
         return CUDA_ERROR_OUT_OF_MEMORY;

@@ -37,7 +37,8 @@ static bool is_per_thread(const struct symbol *symbol) {
 static int find(const char *name, int version, bool per_thread, void **function) {
     int status = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND, best = 0;
     for (const struct symbol *symbol = SYMBOLS; symbol < SYMBOLS + COUNT_OF(SYMBOLS); symbol++) {
-        if (!is_variant_of(symbol, name) || is_per_thread(symbol) != per_thread)
+        if (!is_variant_of(symbol, name) || is_per_thread(symbol) != per_thread ||
+            symbol->version > release_cuda_version)
             continue;
         status = CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT;
         if (symbol->version <= version && symbol->version > best) {
@@ -50,7 +51,8 @@ static int find(const char *name, int version, bool per_thread, void **function)
 
 API CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                                  int *status) {
-    if (!name || !function || version > CUDA_VERSION || flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
+    if (!name || !function || version > release_cuda_version ||
+        flags > CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM)
         return CUDA_ERROR_INVALID_VALUE;
     *function = NULL;
     int found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;

@@ -9,7 +9,7 @@
 #define PAGE_BYTES (2 * MIB)
 #define POOL_STEP_BYTES (32 * MIB)
 #define MAX_ALLOCATION_BYTES (1ULL << 44) /* keeps sums of sizes from overflowing */
-enum { ALIGNMENT_BYTES = 512, NOT_SHARED = -1 };
+enum { ALIGNMENT_BYTES = 512, HOST_PAGE_BYTES = 4096, NOT_SHARED = -1 };
 
 struct memory {
     uint64_t bytes, charged_bytes; /* nothing is charged here if a page or a pool pays for it */
@@ -17,7 +17,12 @@ struct memory {
     unsigned references;
     char *host;       /* NULL until first touched */
     bool is_borrowed; /* the program's own, registered */
+    bool is_managed;
+    char *saved; /* its place in a checkpoint's image */
+    struct memory *previous, *next;
 };
+
+extern struct memory *all_memory;
 
 enum origin {
     ORIGIN_PLAIN,
@@ -67,6 +72,10 @@ CUresult memory_export(struct memory *memory);
 CUresult memory_import(int share, uint64_t serial, struct memory **memory);
 CUresult export_descriptor(struct memory *memory, int *descriptor);
 CUresult import_descriptor(int descriptor, struct memory **memory);
+
+/* pages.c */
+char *pages_map(uint64_t bytes);
+void pages_move(char *to, char *from, uint64_t bytes);
 
 /* allocations.c */
 struct allocation *allocation_new(CUcontext context, enum origin origin, uint64_t address,

@@ -118,11 +118,24 @@ API void daemon_inject_lost(int card) {
     machine_unlock();
 }
 
+API void daemon_inject_checkpoint_rate(int card, uint32_t mib_per_s) {
+    machine->cards[card].checkpoints.mib_per_s = mib_per_s;
+}
+
+API void daemon_inject_checkpoint_sparse(int card) {
+    machine->cards[card].checkpoints.sparse = true;
+}
+
+API void daemon_inject_checkpoint_fails(int card) {
+    machine->cards[card].checkpoints.fail = true;
+}
+
 API void daemon_inject_clear(int index) {
     struct card *card = &machine->cards[index];
     machine_lock();
     card->lost = card->repair_pending = false;
     card->volatile_ecc_errors = 0;
+    card->checkpoints = (struct checkpoint_settings){0};
     wake_event_waiters();
     machine_unlock();
 }

@@ -53,6 +53,12 @@ struct queue {
     uint64_t items[QUEUE_DEPTH]; /* until it finishes, the `served_ns` that ends it; then, when it ended */
 };
 
+/* How checkpoints of a card's processes go. All zero, they go as on a real card. */
+struct checkpoint_settings {
+    uint32_t mib_per_s;
+    bool sparse, fail;
+};
+
 struct card {
     struct card_spec spec;
     uint64_t used_bytes;
@@ -61,6 +67,7 @@ struct card {
     uint64_t volatile_ecc_errors, aggregate_ecc_errors;
     uint32_t fatal_faults; /* contexts made before the latest one are dead */
     int fatal_result;
+    struct checkpoint_settings checkpoints;
 
     uint64_t clock_ns, slice_left_ns; /* the timeline is worked out up to clock_ns */
     uint32_t first_runnable, runnable_count;

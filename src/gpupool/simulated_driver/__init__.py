@@ -2,7 +2,15 @@
 
 from gpupool.simulated_driver.cards import CardModel, parse_cards
 from gpupool.simulated_driver.faults import inject_fault
-from gpupool.simulated_driver.layout import DRIVER_VERSION, install_driver
+from gpupool.simulated_driver.layout import DRIVER_VERSION, OLD_DRIVER_VERSION, install_driver
 from gpupool.simulated_driver.machine import SimulatedMachine
 
-__all__ = ["DRIVER_VERSION", "CardModel", "SimulatedMachine", "inject_fault", "install_driver", "parse_cards"]
+__all__ = [
+    "DRIVER_VERSION",
+    "OLD_DRIVER_VERSION",
+    "CardModel",
+    "SimulatedMachine",
+    "inject_fault",
+    "install_driver",
+    "parse_cards",
+]

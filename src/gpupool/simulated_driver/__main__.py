@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpupool.errors import GpupoolError
 from gpupool.simulated_driver.daemon import Daemon
-from gpupool.simulated_driver.faults import inject_fault
+from gpupool.simulated_driver.faults import FAULTS, inject_fault
 
 
 def main() -> None:
@@ -20,7 +20,7 @@ def main() -> None:
     parser.add_argument("--owner-pid", type=int, help="end when this parent process does")
     fault = parser.add_subparsers(dest="command").add_parser("fault", help="inject a fault")
     fault.add_argument("card", type=int, help="the card's index")
-    fault.add_argument("fault", help="xid:NUMBER, ecc, lost or clear")
+    fault.add_argument("fault", help=FAULTS)
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -6,6 +6,10 @@ from pathlib import Path
 from gpupool.errors import GpupoolError
 from gpupool.simulated_driver.connection import ask
 
+FAULTS = (
+    "xid:NUMBER (as in xid:79), ecc, lost, checkpoint:MIB_PER_S, checkpoint:sparse, checkpoint:fails or clear"
+)
+
 
 def parse_fault(fault: str) -> tuple[str, tuple[int, ...]]:
     """The fault's kind and its arguments."""
@@ -13,7 +17,11 @@ def parse_fault(fault: str) -> tuple[str, tuple[int, ...]]:
         return fault, ()
     if match := re.fullmatch(r"xid:([1-9][0-9]{0,2})", fault):
         return "xid", (int(match[1]),)
-    raise GpupoolError(f"{fault!r} is not a fault. Use xid:NUMBER (as in xid:79), ecc, lost or clear.")
+    if fault in ("checkpoint:sparse", "checkpoint:fails"):
+        return fault.replace(":", "_"), ()
+    if match := re.fullmatch(r"checkpoint:([1-9][0-9]{0,8})", fault):
+        return "checkpoint_rate", (int(match[1]),)
+    raise GpupoolError(f"{fault!r} is not a fault. Use {FAULTS}.")
 
 
 def inject_fault(root: Path, card: int, fault: str) -> None:

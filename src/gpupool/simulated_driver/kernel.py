@@ -10,7 +10,7 @@ import msgspec
 from gpupool.assets import native_dir
 from gpupool.errors import GpupoolError
 from gpupool.simulated_driver.cards import InstalledCard
-from gpupool.simulated_driver.layout import CUDA_VERSION, DRIVER_VERSION, MachineDescription
+from gpupool.simulated_driver.layout import RELEASES, MachineDescription
 
 _SPEC_NUMBERS = """
     minor pci_bus numa_node pci_device_id pci_subsystem_id pcie_generation
@@ -44,8 +44,8 @@ class Kernel:
         device_folder = Path("/dev") if description.device_nodes else root.resolve() / "dev"
         created = self._library.daemon_create(
             self.state_file,
-            DRIVER_VERSION.encode(),
-            CUDA_VERSION,
+            description.driver_version.encode(),
+            RELEASES[description.driver_version].cuda_version,
             bytes(device_folder),
             description.device_nodes,
             description.cgroup_memory_limits,

@@ -16,11 +16,19 @@ from gpupool.simulated_driver.cards import CardModel, InstalledCard, install_car
 from gpupool.simulated_driver.cdi import cdi_spec
 from gpupool.simulated_driver.connection import SOCKET
 
-# The release that the simulated libcuda is compared with. CUDA_VERSION is also in cuda/driver.h.
-DRIVER_VERSION = "595.45.04"
-CUDA_VERSION = 13020
+
+class Release(msgspec.Struct, frozen=True):
+    cuda_version: int  # also in native/simulated_driver/releases
+    libcuda: str  # the built file
+
+
+DRIVER_VERSION = "595.45.04"  # the release that the simulated libcuda is compared with
+OLD_DRIVER_VERSION = "550.163.01"  # from before the checkpoint calls
+RELEASES = {
+    DRIVER_VERSION: Release(13020, "libcuda.so"),
+    OLD_DRIVER_VERSION: Release(12040, "libcuda-550.so"),
+}
 LIBRARY_DIR = Path("usr/lib") / f"{platform.machine()}-linux-gnu"
-LIBRARIES = ("libcuda.so", "libnvidia-ml.so")
 DESCRIPTION = Path("etc/gpupool-simulated-driver.json")
 
 # Linux sets majors 120 to 127 aside for local use. Mirrored in kernel/machine.h.
@@ -38,6 +46,7 @@ class MachineDescription(msgspec.Struct, frozen=True):
     cards: tuple[InstalledCard, ...]
     device_nodes: bool
     cgroup_memory_limits: bool
+    driver_version: str = DRIVER_VERSION
 
 
 def install_driver(
@@ -48,6 +57,7 @@ def install_driver(
     device_nodes: bool,
     nvidia_smi: Path | None = None,
     cgroup_memory_limits: bool = False,
+    driver_version: str = DRIVER_VERSION,
     built: Path | None = None,
 ) -> None:
     """Installs the libraries, tools, device nodes and CDI spec. Card UUIDs derive from `machine`.
@@ -56,13 +66,18 @@ def install_driver(
     simulated one. `built` is a folder from native/build.py to use instead of the package's, such as a
     sanitizer build.
     """
+    if driver_version not in RELEASES:
+        raise GpupoolError(f"driver {driver_version!r} is not simulated. Use {' or '.join(RELEASES)}.")
+    sources = {"libcuda.so": RELEASES[driver_version].libcuda, "libnvidia-ml.so": "libnvidia-ml.so"}
     built = built or native_dir("simulated_driver")
-    description = MachineDescription(install_cards(cards, machine), device_nodes, cgroup_memory_limits)
+    description = MachineDescription(
+        install_cards(cards, machine), device_nodes, cgroup_memory_limits, driver_version
+    )
     nodes = {f"nvidia{card.minor}": (CARD_MAJOR, card.minor) for card in description.cards} | COMMON_NODES
-    libraries = [Path("/") / LIBRARY_DIR / f"{library}.{DRIVER_VERSION}" for library in LIBRARIES]
+    libraries = [Path("/") / LIBRARY_DIR / f"{library}.{driver_version}" for library in sources]
     try:
-        for library in LIBRARIES:
-            _install_library(built / library, root / LIBRARY_DIR)
+        for library, source in sources.items():
+            _install_library(built / source, root / LIBRARY_DIR, library, driver_version)
         _write(root / "usr/bin/nvidia-smi", (nvidia_smi or built / "nvidia-smi").read_bytes(), 0o755)
         _write(root / "usr/bin/nvidia-cdi-hook", (built / "nvidia-cdi-hook").read_bytes(), 0o755)
         _install_nodes(root / "dev", nodes, device_nodes)
@@ -88,10 +103,10 @@ def _write(path: Path, content: bytes, mode: int = 0o644) -> None:
     write_atomically(path, content, mode)
 
 
-def _install_library(source: Path, folder: Path) -> None:
-    versioned, soname = f"{source.name}.{DRIVER_VERSION}", f"{source.name}.1"
+def _install_library(source: Path, folder: Path, name: str, version: str) -> None:
+    versioned, soname = f"{name}.{version}", f"{name}.1"
     _write(folder / versioned, source.read_bytes(), 0o755)
-    for link, target in ((soname, versioned), (source.name, soname)):
+    for link, target in ((soname, versioned), (name, soname)):
         (folder / link).unlink(missing_ok=True)
         (folder / link).symlink_to(target)
 

@@ -24,8 +24,6 @@ class SimulatedMachine:
     The options are those of `install_driver`. Programs find the driver through `environment`.
     """
 
-    driver_version = DRIVER_VERSION
-
     def __init__(
         self,
         folder: Path,
@@ -34,12 +32,14 @@ class SimulatedMachine:
         name: str = "simulated",
         nvidia_smi: Path | None = None,
         cgroup_memory_limits: bool = False,
+        driver_version: str = DRIVER_VERSION,
         built: Path | None = None,
     ) -> None:
         self.root = folder.resolve()
         self.cards = parse_cards(cards) if isinstance(cards, str) else tuple(cards)
         self.uuids = tuple(card.uuid for card in install_cards(self.cards, name))
         self.library_dir = self.root / LIBRARY_DIR
+        self.driver_version = driver_version
         self._name = name
         self._nvidia_smi = nvidia_smi
         self._cgroup_memory_limits = cgroup_memory_limits
@@ -67,6 +67,7 @@ class SimulatedMachine:
             device_nodes=False,
             nvidia_smi=self._nvidia_smi,
             cgroup_memory_limits=self._cgroup_memory_limits,
+            driver_version=self.driver_version,
             built=self._built,
         )
         # In a session of its own, so that Ctrl-C reaches the programs first and they can still clean up.
