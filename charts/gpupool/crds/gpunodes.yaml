@@ -2,6 +2,8 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: gpunodes.gpupool.io
+  # Raise it in each release that changes this file: the controller replaces a definition with a lower one.
+  annotations: {gpupool.io/revision: "1"}
 spec:
   group: gpupool.io
   scope: Cluster

@@ -7,6 +7,7 @@
 {{- $portal := pick .Values.portal "enabled" "existingSecret" "tlsSecret" -}}
 {{- $_ := set $settings "portal" (set $portal "prometheusUrl" .Values.monitoring.prometheusUrl) -}}
 settings.json: {{ $settings | toJson | quote }}
+gpunodes.json: {{ .Files.Get "crds/gpunodes.yaml" | fromYaml | toJson | quote }}
 scheduler.yaml: | {{- include "gpupool.schedulerConfiguration" . | nindent 2 }}
 {{- end -}}
 apiVersion: v1

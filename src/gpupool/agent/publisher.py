@@ -8,15 +8,18 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpupool import __version__
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNodeStatus, in_each_definition
 from gpupool.kube.objects import Object, Part
+from gpupool.kube.watch import Watch
 from gpupool.model.finding import Finding
 from gpupool.model.names import API_VERSION
-from gpupool.service import wait_at_most
+from gpupool.service import background, wait_at_most
 
 log = logging.getLogger(__name__)
 RENEW_S = 2
@@ -69,6 +72,7 @@ class Publisher:
         self._status: GpuNodeStatus | None = None
         self._labels: Mapping[str, str] | None = None
         self._findings: tuple[Finding, ...] | None = None
+        self._cordoned = cordoned_cards(node.metadata.annotations)
         self._updated_at = self._try_every_field_at = clock()
         self._definitions_behind = 0
         self._written: dict[str, tuple[Any, float]] = {}
@@ -86,20 +90,36 @@ class Publisher:
             self._findings = findings
             self._changed.set()
 
+    def update_cordons(self, node: Object) -> None:
+        if (cordoned := cordoned_cards(node.metadata.annotations)) != self._cordoned:
+            self._cordoned = cordoned
+            self._changed.set()
+
     async def run(self) -> None:
-        while True:
-            await wait_at_most(self._changed, RENEW_S)
-            self._changed.clear()
-            await self.flush()
+        query = {"fieldSelector": f"metadata.name={self._name}"}
+        own_node = Watch(
+            self._api,
+            "/api/v1/nodes",
+            Object,
+            query=query,
+            changed=self.update_cordons,
+            removed=lambda _: None,
+        )
+        async with background(own_node.run()):
+            while True:
+                await wait_at_most(self._changed, RENEW_S)
+                self._changed.clear()
+                await self.flush()
 
     async def flush(self) -> None:
         """The Lease opens the node only after its cards are known, and closes it before anything else."""
         async with self._lock:
             if (status := self._status) is None:
                 return
-            status = msgspec.structs.replace(status, agent_version=__version__, findings=self._findings)
+            cards = tuple(replace(card, cordoned=card.uuid in self._cordoned) for card in status.cards)
+            status = replace(status, agent_version=__version__, findings=self._findings, cards=cards)
             if status.ready and self._clock() - self._updated_at > STALE_S:
-                status = msgspec.structs.replace(status, ready=False, message=HUNG)
+                status = replace(status, ready=False, message=HUNG)
             try:
                 if not status.ready:
                     await self._write(self._lease_path, self._lease(alive=False))

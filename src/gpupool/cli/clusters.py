@@ -11,14 +11,14 @@ from gpupool.sandbox import Sandbox
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def kubeconfig_options(command: F) -> F:
+    command = click.option("--context", metavar="NAME", help="Default: the current one.")(command)
+    return click.option("--kubeconfig", metavar="FILE", help="Default: as for kubectl.")(command)
+
+
 def cluster_options(command: F) -> F:
-    for name, metavar, text in (
-        ("--gpupool-namespace", "NAME", "Where gpupool is installed. Default: found in the cluster."),
-        ("--context", "NAME", "Default: the current one."),
-        ("--kubeconfig", "FILE", "Default: as for kubectl."),
-    ):
-        command = click.option(name, metavar=metavar, help=text)(command)
-    return command
+    text = "Where gpupool is installed. Default: found in the cluster."
+    return kubeconfig_options(click.option("--gpupool-namespace", metavar="NAME", help=text)(command))
 
 
 def prefer_sandbox(kubeconfig: str | None, context: str | None) -> None:

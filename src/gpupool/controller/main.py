@@ -5,6 +5,7 @@ import socket
 
 from gpupool.controller import metrics
 from gpupool.controller.certificates import Certificates
+from gpupool.controller.definitions import update_definition
 from gpupool.controller.extender import extender_app
 from gpupool.controller.leadership import Leadership
 from gpupool.controller.settings import ControllerSettings
@@ -42,7 +43,7 @@ async def serve(settings: ControllerSettings, stopping: asyncio.Event) -> None:
             listening(extender_app(leadership.serving_term), "127.0.0.1", EXTENDER_PORT),
             listening(probes_and_metrics, None, PROBE_PORT),
             serving_portal(api, settings.namespace, settings.portal),
-            background(events.run(), certificates.run(), leadership.run()),
+            background(events.run(), certificates.run(), leadership.run(), update_definition(api)),
         ):
             await stopping.wait()
             await asyncio.sleep(DRAIN_S)
