@@ -12,9 +12,10 @@ import pytest
 from gpupool.errors import GpupoolError
 from gpupool.sandbox import Sandbox
 from gpupool.sandbox.images.catalogue import SCHEDULER_IMAGE
+from gpupool.simulated_driver import OLD_DRIVER_VERSION
 
 pytestmark = pytest.mark.cluster
-OPTIONS = {"gpus": ["1xT4,1xA100", "none"], "install": False}
+OPTIONS = {"gpus": ["1xT4,1xA100", "none"], "install": False, "old_driver": ["node1"]}
 LIBRARIES = f"/usr/lib/{platform.machine()}-linux-gnu"
 
 
@@ -156,6 +157,7 @@ def test_a_host_path_shows_a_node_with_a_driver(sandbox):
         chroot . nvidia-smi -L"""
     cards = in_pod(sandbox, "host", script).splitlines()
     assert ["T4" in cards[0], "A100" in cards[1], len(cards)] == [True, True, 2]
+    assert OLD_DRIVER_VERSION in output(sandbox, "nvidia-smi", "node1")
     assert output(sandbox, "find /dev /etc /usr/bin -name 'nvidia*'", "node2") == ""
 
 

@@ -41,6 +41,8 @@ def test_cards_go_to_the_nodes_in_turn(nodes, gpus, expected):
         (["up", "--nodes", "1", "--gpus", "T4", "--gpus", "A10"], "once for each node"),
         (["up", "--values", "absent.yaml"], "absent.yaml"),
         (["up", "--gpus", "none", "--driver-memory-limits", "node1"], "a node with cards"),
+        (["up", "--old-driver", "node9"], "--old-driver needs the name of a node with cards"),
+        (["up", "--old-driver", "node1", "--driver-memory-limits", "node1"], "cannot limit memory"),
         (["exec"], "CMD"),
         (["fault", "node1", "0", "fire"], "xid:NUMBER"),
     ],

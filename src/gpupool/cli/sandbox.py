@@ -68,6 +68,12 @@ def command() -> None:
     multiple=True,
     help="Give this node a driver that can limit a cgroup's memory itself. May be repeated.",
 )
+@click.option(
+    "--old-driver",
+    metavar="NODE",
+    multiple=True,
+    help="Give this node driver 550, which cannot checkpoint a process. May be repeated.",
+)
 @click.option("--no-install", is_flag=True, help="Start Kubernetes without gpupool.")
 def up(
     nodes: int | None,
@@ -75,13 +81,14 @@ def up(
     nvidia_smi: Path | None,
     values: tuple[Path, ...],
     driver_memory_limits: tuple[str, ...],
+    old_driver: tuple[str, ...],
     no_install: bool,
 ) -> None:
     """Start the cluster, and wait until GPU pods can be scheduled."""
     with _as_wrong_use():
-        make_plan(nodes, gpus, nvidia_smi, values, not no_install, driver_memory_limits)
+        make_plan(nodes, gpus, nvidia_smi, values, not no_install, driver_memory_limits, old_driver)
     progress = timed_progress()
-    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress, driver_memory_limits)
+    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress, driver_memory_limits, old_driver)
     progress("Ready. Try `gpupool sandbox exec -- kubectl get nodes`; stop it with `gpupool sandbox down`.")
 
 
@@ -110,7 +117,8 @@ def execute(node: str | None, argv: tuple[str, ...]) -> None:
 def fault(node: str, card: int, fault: str) -> None:
     """Break a simulated card, or mend it.
 
-    CARD is its index on NODE. FAULT is xid:NUMBER, ecc, lost or clear.
+    CARD is its index on NODE. FAULT is xid:NUMBER, ecc, lost, checkpoint:MIB_PER_S,
+    checkpoint:sparse, checkpoint:fails or clear.
     """
     from gpupool.simulated_driver.faults import parse_fault
 

@@ -44,9 +44,10 @@ class Sandbox:
         install: bool = True,
         progress: Callable[[str], None] = _silent,
         driver_memory_limits: Sequence[str] = (),
+        old_driver: Sequence[str] = (),
     ) -> None:
         """Returns when GPU pods can be scheduled. A sandbox that already runs as asked is kept."""
-        plan = make_plan(nodes, gpus, nvidia_smi, values, install, driver_memory_limits)
+        plan = make_plan(nodes, gpus, nvidia_smi, values, install, driver_memory_limits, old_driver)
         if os.pathsep in str(self.state.folder):
             raise GpupoolError(
                 f"{self.state.folder} cannot go in KUBECONFIG. Set {STATE_VARIABLE} to a path with no colon."

@@ -1,6 +1,6 @@
 """What `up` was asked for, checked before anything starts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -18,6 +18,7 @@ class Plan(msgspec.Struct, frozen=True):
     values: tuple[str, ...]
     install: bool
     driver_memory_limits: tuple[str, ...] = ()  # the nodes whose driver can limit a cgroup's memory
+    old_driver: tuple[str, ...] = ()  # the nodes whose driver has no checkpoint calls
 
     def describe_nodes(self) -> str:
         return ", ".join(f"{name} ({gpus or 'no cards'})" for name, gpus in self.gpus.items())
@@ -30,6 +31,7 @@ def make_plan(
     values: Sequence[Path],
     install: bool,
     driver_memory_limits: Sequence[str] = (),
+    old_driver: Sequence[str] = (),
 ) -> Plan:
     """One `gpus` holds for every node. Several go to the nodes in turn, and the last holds for the rest."""
     specs = [_checked(spec) for spec in ([gpus] if isinstance(gpus, str) else gpus or [DEFAULT_GPUS])]
@@ -43,16 +45,25 @@ def make_plan(
         )
     specs += specs[-1:] * (nodes - len(specs))
     by_node = {f"node{number}": spec for number, spec in enumerate(specs, 1)}
-    for name in driver_memory_limits:
-        if by_node.get(name) is None:
-            raise GpupoolError(f"--driver-memory-limits needs the name of a node with cards, not {name!r}.")
+    if both := set(driver_memory_limits) & set(old_driver):
+        raise GpupoolError(
+            f"an old driver cannot limit memory. Give {min(both)} --old-driver or --driver-memory-limits."
+        )
     return Plan(
         gpus=by_node,
         nvidia_smi=_existing_file(nvidia_smi) if nvidia_smi else None,
         values=tuple(map(_existing_file, values)),
         install=install,
-        driver_memory_limits=tuple(sorted(set(driver_memory_limits))),
+        driver_memory_limits=_with_cards(driver_memory_limits, by_node, "--driver-memory-limits"),
+        old_driver=_with_cards(old_driver, by_node, "--old-driver"),
     )
+
+
+def _with_cards(names: Sequence[str], by_node: Mapping[str, str | None], option: str) -> tuple[str, ...]:
+    for name in names:
+        if by_node.get(name) is None:
+            raise GpupoolError(f"{option} needs the name of a node with cards, not {name!r}.")
+    return tuple(sorted(set(names)))
 
 
 def _checked(spec: str) -> str | None:

@@ -16,7 +16,7 @@ from gpupool.sandbox.images.catalogue import WORKLOAD_IMAGE
 from gpupool.sandbox.isolation.machine import Machine
 from gpupool.sandbox.plan import Plan
 from gpupool.sandbox.supply.binaries import Binaries
-from gpupool.simulated_driver import install_driver, parse_cards
+from gpupool.simulated_driver import DRIVER_VERSION, OLD_DRIVER_VERSION, install_driver, parse_cards
 from gpupool.simulated_driver.connection import SOCKET, is_running
 
 
@@ -62,6 +62,7 @@ class Node:
             device_nodes=True,
             nvidia_smi=Path(plan.nvidia_smi) if plan.nvidia_smi else None,
             cgroup_memory_limits=self.name in plan.driver_memory_limits,
+            driver_version=OLD_DRIVER_VERSION if self.name in plan.old_driver else DRIVER_VERSION,
         )
         return {str(SOCKET.parent): files / SOCKET.parent}
 
