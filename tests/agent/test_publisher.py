@@ -10,6 +10,7 @@ from gpupool.agent.settings import AgentSettings
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNodeStatus
 from gpupool.kube.objects import Metadata
+from gpupool.model.names import CORDON_ANNOTATION
 from tests.doctor.nodes import CASES
 from tests.support.builders import Clock, cards
 
@@ -59,6 +60,20 @@ async def test_a_node_closes_while_its_agent_gets_no_fresh_look_at_the_cards():
     assert await is_open()
 
 
+async def test_a_cordon_is_published_and_leaves_the_card_healthy():
+    applied, node = Applied(), Node(Metadata(name="a", annotations={CORDON_ANNOTATION: "a-1"}))
+    publisher = Publisher(applied, node, "gpupool-system", Clock())
+    publisher.update(GpuNodeStatus(ready=True, cards=cards("a", 16000, 16000)))
+
+    async def published():
+        await publisher.flush()
+        return [(card.healthy, card.cordoned) for card in applied["GpuNode"]["status"].cards]
+
+    assert await published() == [(True, False), (True, True)]
+    publisher.update_cordons(Node(Metadata(name="a")))
+    assert await published() == [(True, False), (True, False)]
+
+
 class UnderFirstDefinition(Applied):
     is_upgraded, refusals = False, 0
 
@@ -88,7 +103,7 @@ async def test_a_node_stays_open_under_the_old_crd_and_says_all_once_that_is_rep
 
     assert await published() == await published()
     assert (await published())["cards"][0]["memoryMiB"] == 16000
-    assert (applied.refusals, caplog.text.count("Apply the chart's crds")) == (2, 1)
+    assert (applied.refusals, caplog.text.count("CRD is too old")) == (2, 1)
     applied.is_upgraded = True
     clock.now += REWRITE_S
     assert (await published())["agentVersion"]

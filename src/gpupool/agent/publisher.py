@@ -142,7 +142,7 @@ class Publisher:
                 if UNDECLARED_FIELD not in str(error):
                     raise
             if not self._definitions_behind:
-                log.warning("the GpuNode CRD is too old for some fields. Apply the chart's crds.")
+                log.warning("the GpuNode CRD is too old for some fields. The controller updates it.")
             self._definitions_behind += 1
             self._try_every_field_at = self._clock() + OLD_DEFINITION_S
         raise ApiError(None, "the GpuNode CRD lacks fields that every release has")

@@ -103,8 +103,8 @@ async def ask(api: ApiClient, namespace: str, spec: ResizeSpec, timeout_s: float
     spec = msgspec.structs.replace(spec, pod_uid=await _uid_of(api, namespace, spec.pod))
     request = GpuResize(Metadata(f"{spec.pod[:200].rstrip('.-')}-{secrets.token_hex(3)}", namespace), spec)
     status = ResizeStatus()
-    await _create(api, request)
     try:
+        await _create(api, request)
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s or None):
                 while not (status := await _status_of(api, request)).phase:  # noqa: ASYNC110
