@@ -25,15 +25,15 @@ def told(manifest):
         pod(SHARE | {"memory": "1Gi"}),
     ],
 )
-def test_nothing_is_said_unless_parking_is_sure_to_fail(manifest):
+def test_nothing_is_said_unless_a_full_share_could_not_be_parked(manifest):
     assert told(manifest) == []
 
 
-@pytest.mark.parametrize("limit", ["8Gi", "512Mi", "8G", 2**30])
+@pytest.mark.parametrize("limit", ["8320Mi", "512Mi", "8G", 2**30])
 def test_a_memory_limit_that_cannot_hold_the_share(limit):
     ((severity, code, detail),) = told(pod(SHARE | {"memory": limit}, annotations=ELASTIC))
     assert (severity, code) == ("warning", "CannotPark")
-    assert "Raise the limit to 8 GiB more" in detail
+    assert "raise the limit to 8 GiB and 128 MiB more" in detail
 
 
 def test_a_share_of_several_cards_is_never_parked():

@@ -9,6 +9,8 @@ from gpupool.model.quantity import parse_quantity
 from gpupool.model.request import ContainerRequest
 from gpupool.model.sizes import MIB, format_mib
 
+# The agent parks only with this much to spare under the limit.
+_HEADROOM_MIB = 128
 _UNPARKED = "makes way only once its programs end, or by eviction for a reserved share"
 
 
@@ -38,12 +40,15 @@ def _check_memory_limit(pod: PodView, container: ContainerView, request: Contain
     """A share given as a percentage has no size until it has a card."""
     limit = container.limit("memory")
     limit_bytes = parse_quantity(limit.raw) if limit else None
-    if not (limit and limit_bytes and request.memory_mib) or limit_bytes > request.memory_mib * MIB:
+    if not (limit and limit_bytes and request.memory_mib):
+        return
+    if limit_bytes > (request.memory_mib + _HEADROOM_MIB) * MIB:
         return
     share = format_mib(request.memory_mib)
     pod.problems.warning(
         Code.CANNOT_PARK,
         limit.path,
-        f"{limit} leaves no room to park an elastic share of {share}, which moves into this container's "
-        f"memory. Unparked, it {_UNPARKED}. Raise the limit to {share} more than the program needs.",
+        f"{limit} is too little to park a full share of {share}, which moves into this container's memory. "
+        f"Unparked, it {_UNPARKED}. If the pool parks idle shares, raise the limit to {share} and "
+        f"{_HEADROOM_MIB} MiB more than the program needs.",
     )
