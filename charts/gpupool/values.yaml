@@ -18,6 +18,12 @@ placement:
   # A card's elastic shares may add up to this many times what is not reserved; see docs/oversubscription.md.
   oversubscriptionRatio: 2
 
+preemption:
+  # By PriorityClass, and to take back a lent guarantee; see docs/teams.md.
+  enabled: true
+  # Also evict pods of lower priority that hold no card, for their CPU and RAM.
+  cpuOnlyVictims: false
+
 limits:
   # cap: a share never exceeds its compute. lend: it may while the card has idle time.
   computeMode: cap

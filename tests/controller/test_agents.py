@@ -1,6 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
-from gpupool.controller.agents import AgentLiveness
+from gpupool.picture.agents import AgentLiveness
 from gpupool.kube.objects import Lease, LeaseSpec, Metadata
 from tests.support.builders import Clock
 

@@ -9,6 +9,9 @@ Each template that reads those includes this first. A test keeps the copy equal 
 {{- define "gpupool.addedValues" -}}
 placement:
   oversubscriptionRatio: 2
+preemption:
+  enabled: true
+  cpuOnlyVictims: false
 admission:
   refuseUnmeteredAccess: false
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]

@@ -30,11 +30,16 @@ kind: ClusterRole
 metadata: {{- include "gpupool.clusterMetadata" (list . "gpupool-controller") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch]}
-  - {apiGroups: [""], resources: [pods/binding, events], verbs: [create]}
-  {{- if eq .Values.limits.watchdog.policy "evict" }}
-  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  - {apiGroups: [gpupool.io], resources: [gpunodes, gpuquotas], verbs: [list, watch]}
+  - {apiGroups: [gpupool.io], resources: [gpuresizes], verbs: [list, watch, delete]}
+  - {apiGroups: [gpupool.io], resources: [gpuquotas/status, gpuresizes/status], verbs: [patch]}
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
+  {{- if has "volcano" .Values.scheduler.aliases }}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
   {{- end }}
-  - {apiGroups: [gpupool.io], resources: [gpunodes], verbs: [list, watch]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [gpunodes.gpupool.io], verbs: [get, patch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [zz-gpupool]
@@ -53,7 +58,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "gpupool.clusterMetadata" (list . "gpupool-agent") | nindent 2 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [gpupool.io], resources: [gpunodes], verbs: [create, patch]}

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from gpupool.controller import metrics
+from gpupool.controller.holds import Hold
 from gpupool.controller.pool import Pool, Reservation
 from gpupool.controller.stamps import REQUEST_LIFE_S, Stamper, StampRefusedError
 from gpupool.errors import GpupoolError
@@ -14,6 +15,7 @@ from gpupool.kube.pods import read_again
 from gpupool.model import stored
 from gpupool.model.grant import Grant
 from gpupool.model.names import GRANT_ANNOTATION
+from gpupool.service import wait_at_most
 
 log = logging.getLogger(__name__)
 # kube-scheduler never says that it has given a pod up. One that waits longer for a volume is filtered again.
@@ -22,6 +24,8 @@ RESERVATION_S = 30
 CONFIRMATION_S = 2
 SWEEP_S = 0.5
 ATTEMPTS = 3
+# kube-scheduler gives a call up after 30 s.
+GATE_S = 25
 # One look at the Lease covers the pods read before it, for this long.
 LEAD_SEEN_S = 1
 
@@ -46,10 +50,14 @@ class Binder:
             raise GpupoolError(
                 f"gpupool holds no reservation for this pod on {node}; it will be placed again"
             )
-        if reservation.grant.node != node and not (reservation := self._pool.move(reservation, node)):
+        if reservation.grant.node != node and (
+            reservation.gate or not (reservation := self._pool.move(reservation, node))
+        ):
             raise GpupoolError(f"{node} no longer has room for this pod; it will be placed again")
         reservation.binding_now = True
         try:
+            if reservation.gate:
+                await self._wait_for_gang(reservation, reservation.gate)
             with metrics.BINDING.time():
                 await self._post(reservation)
         finally:
@@ -57,6 +65,18 @@ class Binder:
             reservation.made_at = self._pool.clock()
             if not reservation.binding_sent:
                 self._pool.cancel(reservation)
+
+    async def _wait_for_gang(self, reservation: Reservation, gate: Hold) -> None:
+        uid = reservation.claim.uid
+        if self._pool.is_cordoned(reservation.grant) or self._pool.closed_reason(reservation.grant.node):
+            raise GpupoolError("its cards take no pods now; it will be placed again")
+        self._pool.holds.arrive(gate, uid)
+        await wait_at_most(gate.decided, GATE_S)
+        if not gate.opened:
+            gate.at_gate.discard(uid)
+            raise GpupoolError("the rest of its gang did not get this far; it will be placed again")
+        if self._pool.reservations.get(uid) is not reservation:
+            raise GpupoolError("the pod is gone or already bound")
 
     async def _post(self, reservation: Reservation) -> None:
         pod, node, seen_at = reservation.pod, reservation.grant.node, reservation.seen_at
@@ -67,6 +87,8 @@ class Binder:
                 raise GpupoolError("this controller no longer leads")
             if reason := self._pool.closed_reason(node):
                 raise GpupoolError(f"{node} takes no pods now: {reason}")
+            if self._pool.is_cordoned(reservation.grant):
+                raise GpupoolError("its card has just been cordoned; it will be placed again")
             reservation.binding_sent = True
             try:
                 await self._api.create(f"{pod.path}/binding", _binding(pod, node, reservation.grant))

@@ -7,18 +7,28 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from aiohttp import web
+from msgspec.structs import astuple
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
-from gpupool.controller.pool import Pool, Unbound
+from gpupool.controller.pool import Pool
 from gpupool.controller.waiting import WaitingRoom
+from gpupool.model.quota import CARD
+from gpupool.model.sizes import MIB
+from gpupool.picture.applicants import Unbound
+from gpupool.scheduling.quotas import GRANTED
 from gpupool.scheduling.refusal import CODES
 
 # Of the pods that have waited longest, this many get a series each.
 MAX_PENDING_SERIES = 1000
 _BUCKETS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+_CONTROLLER_CODES = (
+    *("NotAdmitted", "UnreadableRequest", "QuotaExceeded", "WaitingForVictims"),
+    *("PodGroupMissing", "GangIncomplete", "GangDoesNotFit", "GangStarting", "GangMemberBlocked"),
+)
 
 _REGISTRY = CollectorRegistry()
 ProcessCollector(registry=_REGISTRY)
@@ -33,9 +43,15 @@ PLACEMENT = Histogram(
 BINDING = Histogram(
     "gpupool_binding_duration_seconds", "Time to bind a placed pod.", buckets=_BUCKETS_S, registry=_REGISTRY
 )
+PREEMPTION = Histogram(
+    "gpupool_preemption_duration_seconds", "Time to choose victims.", buckets=_BUCKETS_S, registry=_REGISTRY
+)
+EVICTIONS = Counter("gpupool_evictions", "Pods that gpupool has evicted.", ["reason"], registry=_REGISTRY)
 # A series that first appears at 1 shows no increase.
-for _reason in (*CODES, "NotAdmitted", "UnreadableRequest"):
+for _reason in (*CODES, *_CONTROLLER_CODES):
     REFUSALS.labels(_reason)
+for _reason in ("Preempted", "Reclaimed", "GangBroken", "OverGrantEvicted", "ElasticEvicted"):
+    EVICTIONS.labels(_reason)
 for _result in ("ok", "failed"):
     REPRICINGS.labels(_result)
 
@@ -52,6 +68,7 @@ class _Leading(Collector):
         )
         if self.term:
             yield _node_cards(self.term[0])
+            yield from _quotas(self.term[0])
             yield from _pending(*self.term)
 
 
@@ -79,6 +96,29 @@ def _node_cards(pool: Pool) -> GaugeMetricFamily:
     return cards
 
 
+def _quotas(pool: Pool) -> Iterator[GaugeMetricFamily]:
+    labels, quotas = ["namespace", "quota", "model", "figure"], pool.books.quotas
+    meaning = "of a GpuQuota; the figure is used, guarantee or ceiling."
+    families = (
+        (GaugeMetricFamily("gpupool_quota_cards", f"Cards {meaning}", labels=labels), 1 / CARD),
+        (GaugeMetricFamily("gpupool_quota_memory_bytes", f"GPU memory {meaning}", labels=labels), MIB),
+        (GaugeMetricFamily("gpupool_quota_compute_ratio", f"Compute {meaning}", labels=labels), 1 / 100),
+    )
+    for quota in (quota for namespace in quotas.namespaces for quota in quotas.of(namespace)):
+        figures = {
+            "used": quotas.used(quota, GRANTED),
+            "guarantee": quota.guarantee,
+            "ceiling": quota.ceiling,
+        }
+        for figure, amounts in figures.items():
+            for (family, unit), amount in zip(families, astuple(amounts) if amounts else (), strict=False):
+                if amount is not None:
+                    family.add_metric(
+                        [quota.namespace, quota.name, quota.model or "", figure], round(amount * unit, 6)
+                    )
+    yield from (family for family, _ in families)
+
+
 def _pending(pool: Pool, waiting: WaitingRoom) -> Iterator[GaugeMetricFamily]:
     def reason_of(uid: str, pod: Unbound) -> str:
         return "SchedulingGated" if pod.gated else waiting.reason(uid) or "KubeScheduler"
@@ -89,15 +129,15 @@ def _pending(pool: Pool, waiting: WaitingRoom) -> Iterator[GaugeMetricFamily]:
     pending = [
         (pod, reason_of(uid, pod)) for uid, pod in pool.unbound.items() if uid not in pool.reservations
     ]
-    pending.sort(key=lambda each: each[0].metadata.creation_timestamp or "")
+    pending.sort(key=lambda each: each[0].claim.created)
 
     pods = GaugeMetricFamily("gpupool_pending_pods", "GPU pods with no node.", labels=["namespace", "reason"])
-    for labels, count in Tally((pod.metadata.namespace, reason) for pod, reason in pending).items():
+    for labels, count in Tally((pod.claim.namespace, reason) for pod, reason in pending).items():
         pods.add_metric(labels, count)
     asked: dict[str, float] = {}
     for pod, _ in pending:
-        taken = sum(container.cards_taken(card_mib) for container in pod.request.staying)
-        asked[pod.metadata.namespace] = asked.get(pod.metadata.namespace, 0) + taken
+        taken = sum(container.cards_taken(card_mib) for container in pod.claim.request.staying)
+        asked[pod.claim.namespace] = asked.get(pod.claim.namespace, 0) + taken
     cards = GaugeMetricFamily("gpupool_pending_cards", "Cards that they ask for.", labels=["namespace"])
     for namespace, taken in asked.items():
         cards.add_metric([namespace], taken)
@@ -107,7 +147,7 @@ def _pending(pool: Pool, waiting: WaitingRoom) -> Iterator[GaugeMetricFamily]:
         labels=["namespace", "pod", "reason"],
     )
     for pod, reason in pending[:MAX_PENDING_SERIES]:
-        created = pod.metadata.creation_timestamp
+        created = pod.claim.created
         created_at = datetime.fromisoformat(created).timestamp() if created else time.time()
-        since.add_metric([pod.metadata.namespace, pod.metadata.name, reason], created_at)
+        since.add_metric([pod.claim.namespace, pod.claim.name, reason], created_at)
     yield from (pods, cards, since)

@@ -1,56 +1,95 @@
-"""Evicts the pods that an agent's watchdog reports. It is done here so that agents need no such right."""
+"""Evicts the pods that an agent reports: over their Grant, or elastic and in a reserved pod's way.
+
+It is done here so that agents need no such right.
+"""
 
 import asyncio
-import logging
 from collections.abc import Mapping
+from typing import NamedTuple
 
+from gpupool.controller import metrics
+from gpupool.controller.evictions import metadata_of
+from gpupool.controller.pool import Pool
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.objects import Pod
+from gpupool.kube.pods import evict
+from gpupool.model.enforcement import TenantState
+from gpupool.scheduling.claim import Stage, Tenancy
+from gpupool.service import wait_at_most
 
-log = logging.getLogger(__name__)
-# Also how often an eviction that a disruption budget refused is tried again.
-LOOK_S = 2
+# How often an eviction that a disruption budget refused is tried again.
+RETRY_S = 2
+
+
+class _Cause(NamedTuple):
+    kind: str
+    text: str
+    step: str
 
 
 class OverrunEvictor:
-    def __init__(
-        self, api: ApiClient, events: EventRecorder, nodes: Mapping[str, GpuNode], pods: Mapping[str, Pod]
-    ) -> None:
-        self._api, self._events, self._nodes, self._pods = api, events, nodes, pods
+    def __init__(self, api: ApiClient, events: EventRecorder, pool: Pool, evict_over_grant: bool) -> None:
+        self._api, self._events, self._books = api, events, pool.books
+        self._evict_over_grant = evict_over_grant
+        self._reported: dict[str, list[TenantState]] = {}
+        self._report_came = asyncio.Event()
         self._blocked: set[str] = set()
+
+    def cards_changed(self, node: GpuNode) -> None:
+        self._reported.pop(node.metadata.name, None)
+        if reported := [each for each in node.status.tenants if each.overrun or each.must_leave]:
+            self._reported[node.metadata.name] = reported
+            self._report_came.set()
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(LOOK_S)
+            await wait_at_most(self._report_came, RETRY_S)
+            self._report_came.clear()
             await self.evict_all()
 
     async def evict_all(self) -> None:
-        offenders = {
-            tenant.pod_uid: (pod, f"container {tenant.container} {tenant.overrun}")
-            for node in self._nodes.values()
-            for tenant in node.status.tenants
-            if tenant.overrun and (pod := self._pods.get(tenant.pod_uid))
-            # An agent speaks only for its own node.
-            if pod.spec.node_name == node.metadata.name and not pod.metadata.deletion_timestamp
-        }
-        self._blocked &= offenders.keys()
-        for pod, cause in offenders.values():
-            await self._evict(pod, cause)
+        causes = self._causes()
+        self._blocked &= causes.keys()
+        for tenancy, cause in causes.values():
+            await self._evict(tenancy, cause)
 
-    async def _evict(self, pod: Pod, cause: str) -> None:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.metadata.name},
-            "deleteOptions": {"preconditions": {"uid": pod.metadata.uid}},
-        }
+    def _causes(self) -> Mapping[str, tuple[Tenancy, _Cause]]:
+        causes: dict[str, tuple[Tenancy, _Cause]] = {}
+        for node, states in self._reported.items():
+            for state in states:
+                tenancy = self._books.tenancies.get(state.pod_uid)
+                # An agent speaks only for its own node.
+                if tenancy and tenancy.node == node and (cause := self._cause(tenancy, state)):
+                    gang = self._books.gang_of(tenancy.claim)
+                    with_gang = cause._replace(text=f"in {tenancy.claim.name} of its gang, {cause.text}")
+                    causes |= {
+                        each.claim.uid: (each, with_gang)
+                        for each in (self._books.in_gang(gang) if gang else ())
+                    }
+                    causes[state.pod_uid] = tenancy, cause
+        return {uid: each for uid, each in causes.items() if each[0].stage is Stage.BOUND}
+
+    def _cause(self, tenancy: Tenancy, state: TenantState) -> _Cause | None:
+        granted = tenancy.grant.of(state.container) if tenancy.grant else None
+        if state.must_leave and granted and granted.elastic:
+            step = "Ask for a reserved share if it must not be evicted"
+            return _Cause("Elastic", f"container {state.container} must make way: {state.must_leave}", step)
+        if state.overrun and self._evict_over_grant:
+            return _Cause("OverGrant", f"container {state.container} {state.overrun}", "Ask for more memory")
+        return None
+
+    async def _evict(self, tenancy: Tenancy, cause: _Cause) -> None:
+        claim, text = tenancy.claim, cause.text.removesuffix(".")
+        subject = metadata_of(claim)
         try:
-            await self._api.create(f"{pod.path}/eviction", eviction)
+            await evict(self._api, Pod(subject))
         except ApiError as error:
-            if not error.not_found and pod.metadata.uid not in self._blocked:
-                self._blocked.add(pod.metadata.uid)
-                self._events.record("Pod", pod.metadata, "OverGrantNotEvicted", f"{cause}. {error}")
+            if not error.not_found and claim.uid not in self._blocked:
+                self._blocked.add(claim.uid)
+                self._events.record("Pod", subject, f"{cause.kind}NotEvicted", f"{text}. {error}")
         else:
-            self._events.record("Pod", pod.metadata, "OverGrantEvicted", f"{cause}. Ask for more memory.")
+            self._books.restage(claim.uid, Stage.LEAVING)
+            metrics.EVICTIONS.labels(f"{cause.kind}Evicted").inc()
+            self._events.record("Pod", subject, f"{cause.kind}Evicted", f"{text}. {cause.step}.")

@@ -4,8 +4,14 @@ import msgspec
 
 from gpupool.admission import AdmissionSettings
 from gpupool.controller.certificates import WebhookNames
+from gpupool.model.names import DEVICE_RESOURCES
 from gpupool.portal.settings import PortalSettings
 from gpupool.scheduling.settings import PlacementSettings
+
+
+class PreemptionSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    enabled: bool = True
+    cpu_only_victims: bool = False
 
 
 class ControllerSettings(
@@ -16,5 +22,9 @@ class ControllerSettings(
     webhook: WebhookNames = WebhookNames()
     admission: AdmissionSettings = AdmissionSettings()
     placement: PlacementSettings = PlacementSettings()
+    preemption: PreemptionSettings = PreemptionSettings()
+    # Those that kube-scheduler is told to ignore.
+    gpu_resources: tuple[str, ...] = DEVICE_RESOURCES
+    replaces_volcano: bool = False
     evict_over_grant: bool = False
     portal: PortalSettings = PortalSettings()

@@ -4,28 +4,34 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from gpupool.controller import metrics
 from gpupool.controller.binder import Binder, StillLeading
+from gpupool.controller.broken_gangs import BrokenGangs
+from gpupool.controller.evictions import Evictions
+from gpupool.controller.filtering import Filter
+from gpupool.controller.gangs import Gangs
 from gpupool.controller.overruns import OverrunEvictor
-from gpupool.controller.pool import Pool, request_of
+from gpupool.controller.pool import Pool
+from gpupool.controller.preemptor import Preemptor
 from gpupool.controller.pricing import keep_prices_fresh
+from gpupool.controller.quota_status import keep_quota_status
+from gpupool.controller.resizes import Resizer
+from gpupool.controller.setbacks import Setbacks
 from gpupool.controller.settings import ControllerSettings
 from gpupool.controller.stamps import REQUEST_LIFE_S, Stamper
+from gpupool.controller.usher import Usher
+from gpupool.controller.volcano import keep_groups_queued
 from gpupool.controller.waiting import WaitingRoom
-from gpupool.errors import GpupoolError
-from gpupool.kube import objects
+from gpupool.controller.watches import Watches
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
-from gpupool.kube.nodes import NODES, Node
-from gpupool.kube.objects import Lease, Pod
-from gpupool.kube.watch import Watch
-from gpupool.model import stored
-from gpupool.model.grant import Grant
-from gpupool.model.request import NO_CARDS
-from gpupool.scheduling.refusal import Refusal
+from gpupool.kube.gpu_nodes import GpuNode
+from gpupool.kube.objects import Pod
+from gpupool.kube.pod_groups import VOLCANO_API
+from gpupool.picture.vetting import Vetting
 from gpupool.service import background
 
 log = logging.getLogger(__name__)
@@ -44,72 +50,54 @@ class Term:
     ) -> None:
         self._api, self._events, self._settings = api, events, settings
         self._stamper = Stamper(api)
-        self.pool = Pool(settings.placement, settings.admission.scheduler_name, clock)
-        self.binder = Binder(api, self.pool, self._stamper, still_leading)
-        self.waiting = WaitingRoom(self.pool, self._stamper, events)
+        pool = self.pool = Pool(
+            settings.placement,
+            settings.admission.scheduler_name,
+            clock,
+            cpu_only_victims=settings.preemption.cpu_only_victims,
+        )
+        setbacks, evictions = Setbacks(clock), Evictions(api, pool, events)
+        self._gangs = Gangs(pool, setbacks)
+        self.binder = Binder(api, pool, self._stamper, still_leading)
+        self.waiting = WaitingRoom(pool, self._gangs, self._stamper, events)
+        answers = Filter(pool, self._gangs, self.waiting)
+        self.filter, self.rank = answers.filter, answers.rank
+        self.usher = Usher(api, pool, self.waiting, setbacks)
+        self.preemptor = Preemptor(
+            pool,
+            evictions,
+            events,
+            setbacks,
+            still_leading,
+            lambda: Vetting(api, pool.rules, settings.gpu_resources),
+            self.waiting.offered,
+        )
+        self.broken_gangs = BrokenGangs(pool, evictions, still_leading)
+        self.evictor = OverrunEvictor(api, events, pool, settings.evict_over_grant)
+        self.resizer = Resizer(api, events, pool, settings.placement, still_leading)
         self.serving = asyncio.Event()
 
     async def run(self) -> None:
         await self.fence()
-        pods, nodes, cards, agents = self._watches()
-        async with background(nodes.run(), cards.run(), agents.run()):
-            # Nodes come first, since the ledger counts a pod's CPU by whether its node has cards.
-            for synced in (nodes.synced, cards.synced, agents.synced):
-                await synced.wait()
-            async with background(pods.run()):
-                await pods.synced.wait()
-                log.info("leading, with %d pods and %d GPU nodes", len(pods.objects), len(cards.objects))
-                await self._serve(pods, cards)
-
-    async def _serve(self, pods: Watch[Pod], cards: Watch[GpuNode]) -> None:
-        self.pool.placer.catch_up()
-        loops = [self.binder.run(), self.waiting.run(), keep_prices_fresh(self.pool.placer)]
-        if self._settings.evict_over_grant:
-            loops.append(OverrunEvictor(self._api, self._events, cards.objects, pods.objects).run())
-        async with background(*loops):
-            with metrics.leading(self.pool, self.waiting):
-                self.serving.set()
-                await asyncio.Future()
-
-    def filter(self, pod: Pod, nodes: Sequence[str]) -> list[str] | Refusal:
-        """Reserves room on the best of `nodes`. A pod that states preferences may go to any that fits."""
-        pool = self.pool
-        if pool.is_committed(pod.metadata.uid):
-            raise GpupoolError("an earlier Binding of this pod may have landed; gpupool is finding out")
-        if earlier := pool.reservations.get(pod.metadata.uid):
-            pool.cancel(earlier)
-        try:
-            request = request_of(pod)
-        except KeyError:
-            return Refusal("NotAdmitted", "the pod did not pass gpupool's webhook. Create it again.")
-        except stored.UnreadableError as error:
-            return Refusal("UnreadableRequest", f"{error}. Create the pod again.")
-        grant = pool.find(request, nodes, pod.host)
-        if grant is None:
-            return self.waiting.add(pod, request, pool.placer.mask(nodes))
-        self.waiting.discard(pod)
-        alternatives = pool.alternatives(request, nodes, pod.host) if pod.states_preferences else {}
-        pool.reserve(pod, request, grant).alternatives = alternatives
-        return list(alternatives) or [grant.node]
-
-    def rank(self, pod: Pod, nodes: Sequence[str]) -> dict[str, int]:
-        """For kube-scheduler's scoring: nodes by rank from 0. Empty for a pod that gpupool does not place."""
-        pool, reservation = self.pool, self.pool.reservations.get(pod.metadata.uid)
-        if not pool.opts_in(pod):
-            return reservation.alternatives if reservation else {}
-        if pool.is_committed(pod.metadata.uid):
-            return {}
-        if reservation:
-            pool.cancel(reservation)
-        if plain := [node for node in nodes if not pool.ledger.cards(node)]:
-            return dict.fromkeys(plain, 0)
-        ranks = pool.placer.alternatives(NO_CARDS, pod.host, nodes)
-        if not ranks:
-            return {}
-        # Until the watch shows where it went, the next pod should expect it on the best node.
-        best = next(iter(ranks))
-        pool.reserve(pod, NO_CARDS, Grant(node=best, containers=()))
-        return {node: rank + (node != best) for node, rank in ranks.items()}
+        watches = Watches(
+            self._api,
+            self._settings.namespace,
+            self.pool,
+            pod_changed=self.pod_changed,
+            pod_removed=self.pod_removed,
+            cards_changed=self.cards_changed,
+        )
+        async with watches.running():
+            log.info(
+                "leading, with %d pods and %d GPU nodes",
+                len(watches.pods.objects),
+                len(watches.cards.objects),
+            )
+            self.resume()
+            async with background(*self._loops(watches)):
+                with metrics.leading(self.pool, self.waiting):
+                    self.serving.set()
+                    await asyncio.Future()
 
     async def fence(self) -> None:
         while True:
@@ -126,43 +114,52 @@ class Term:
         if refused:
             await asyncio.sleep(REQUEST_LIFE_S)
 
-    def _watches(self) -> tuple[Watch[Pod], Watch[Node], Watch[GpuNode], Watch[Lease]]:
-        pool = self.pool
-        return (
-            Watch(
-                self._api,
-                objects.PODS,
-                Pod,
-                query={"fieldSelector": objects.UNFINISHED},
-                slim=Pod.slim,
-                added=pool.pod_arrived,
-                changed=self._pod_changed,
-                removed=self._pod_removed,
-            ),
-            Watch(
-                self._api, NODES, Node, slim=Node.slim, changed=pool.node_changed, removed=pool.node_removed
-            ),
-            Watch(self._api, GPU_NODES, GpuNode, changed=pool.cards_changed, removed=pool.cards_removed),
-            Watch(
-                self._api,
-                objects.leases_path(self._settings.namespace),
-                Lease,
-                query={"labelSelector": objects.AGENT_LEASE_SELECTOR},
-                changed=pool.agents.changed,
-                removed=pool.agents.removed,
-            ),
-        )
+    def resume(self) -> None:
+        """What the predecessor left half done gets its room back before any other pod is placed."""
+        self.pool.placer.catch_up()
+        for gang in self.broken_gangs.broken():
+            if isinstance(rooms := self._gangs.rooms(gang), list):
+                self._gangs.start(gang, rooms)
+        if self._settings.preemption.enabled:
+            self.preemptor.restore()
 
-    def _pod_changed(self, pod: Pod) -> None:
+    def pod_changed(self, pod: Pod) -> None:
         if pod.spec.node_name:
-            self.waiting.discard(pod)
+            self._no_longer_waiting(pod)
         elif not pod.asks_for_cards and pod.spec.scheduler_name != DEFAULT_SCHEDULER:
             # It may be in our kube-scheduler's queue, and must never be held back.
             self.waiting.pacer.expect(pod.metadata.uid, math.inf)
         elif pod.asks_for_cards and pod.untried:
             self.waiting.pacer.expect(pod.metadata.uid)
         self.pool.pod_changed(pod)
+        self.resizer.pod_changed(pod)
 
-    def _pod_removed(self, pod: Pod) -> None:
-        self.waiting.discard(pod)
+    def pod_removed(self, pod: Pod) -> None:
+        self._no_longer_waiting(pod)
         self.pool.pod_removed(pod)
+
+    def cards_changed(self, node: GpuNode) -> None:
+        self.pool.cards_changed(node)
+        self.resizer.cards_changed(node)
+        self.evictor.cards_changed(node)
+
+    def _no_longer_waiting(self, pod: Pod) -> None:
+        self.waiting.discard(pod)
+        self._gangs.forget(pod.metadata.uid)
+
+    def _loops(self, watches: Watches) -> list[Coroutine[Any, Any, None]]:
+        api, settings, pods = self._api, self._settings, watches.pods.objects
+        loops = [
+            *(
+                part.run()
+                for part in (self.binder, self.waiting, self.usher, self.broken_gangs, self.evictor)
+            ),
+            self.resizer.run(pods),
+            keep_prices_fresh(self.pool.placer),
+            keep_quota_status(api, self.pool, watches.quotas.objects),
+        ]
+        if settings.preemption.enabled:
+            loops.append(self.preemptor.run())
+        if settings.replaces_volcano:
+            loops.append(keep_groups_queued(api, watches.pod_groups[VOLCANO_API].objects))
+        return loops

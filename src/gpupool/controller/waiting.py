@@ -5,13 +5,14 @@ import logging
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+from gpupool.controller.gangs import Gangs
 from gpupool.controller.pacing import Pacer
 from gpupool.controller.pool import Pool
 from gpupool.controller.stamps import Stamper, StampRefusedError
 from gpupool.kube.client import ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.objects import Pod
-from gpupool.model.request import Request
+from gpupool.scheduling.claim import Claim, GangKey, Stage, Tenancy
 from gpupool.scheduling.offers import Mask
 from gpupool.scheduling.refusal import Refusal
 from gpupool.service import wait_at_most
@@ -30,7 +31,7 @@ FEW_WAITERS = 20
 @dataclass
 class _Waiter:
     pod: Pod
-    request: Request
+    claim: Claim
     nodes: Mask
     told: Refusal
     told_at: float
@@ -39,20 +40,23 @@ class _Waiter:
 
 
 class WaitingRoom:
-    def __init__(self, pool: Pool, stamper: Stamper, events: EventRecorder) -> None:
-        self._pool, self._stamper, self._events = pool, stamper, events
+    def __init__(self, pool: Pool, gangs: Gangs, stamper: Stamper, events: EventRecorder) -> None:
+        self._pool, self._gangs, self._stamper, self._events = pool, gangs, stamper, events
         self._waiters: dict[str, _Waiter] = {}
         self.pacer = Pacer(pool.clock, self._may_fit)
 
-    def add(self, pod: Pod, request: Request, nodes: Mask) -> Refusal:
-        """For a pod that fits on none of `nodes`. Returns why."""
+    def add(self, pod: Pod, claim: Claim, nodes: Mask, known: Refusal | None = None) -> Refusal:
+        """For a pod that can go to none of `nodes`. Returns why, which the caller may have `known`."""
         now, before = self._pool.clock(), self._waiters.get(pod.metadata.uid)
         repeat_s = min(max(len(self._waiters), REPEAT_EVENT_S), LONGEST_REPEAT_EVENT_S)
         recent = before if before and now - before.told_at < repeat_s else None
         crowded = len(self._waiters) > FEW_WAITERS
-        refusal = recent.told if recent and crowded else self._pool.explain(request, nodes)
+        if recent and crowded and (known is None or known.code == recent.told.code):
+            refusal = recent.told
+        else:
+            refusal = known or self._pool.explain(claim, nodes)
         waiter = self._waiters[pod.metadata.uid] = _Waiter(
-            pod.slim(), request, nodes, refusal, now, bool(before)
+            pod.slim(), claim, nodes, refusal, now, bool(before)
         )
         self.pacer.forget(pod.metadata.uid)
         if recent and recent.told.code == refusal.code:
@@ -63,6 +67,10 @@ class WaitingRoom:
 
     def reason(self, pod_uid: str) -> str | None:
         return waiter.told.code if (waiter := self._waiters.get(pod_uid)) else None
+
+    def offered(self, pod_uid: str) -> list[str]:
+        """The nodes that last passed kube-scheduler's own filters."""
+        return self._pool.placer.names(waiter.nodes) if (waiter := self._waiters.get(pod_uid)) else []
 
     def discard(self, pod: Pod) -> None:
         self._waiters.pop(pod.metadata.uid, None)
@@ -75,7 +83,9 @@ class WaitingRoom:
 
     def _may_fit(self, pod_uid: str) -> bool:
         waiter = self._waiters.get(pod_uid)
-        return waiter is None or self._pool.find(waiter.request, waiter.nodes) is not None
+        if waiter is None or pod_uid in self._pool.holds:
+            return True
+        return self._pool.allotter.place(waiter.claim, waiter.nodes) is not None
 
     async def run(self) -> None:
         while True:
@@ -86,31 +96,59 @@ class WaitingRoom:
                 self._pool.room_appeared.clear()
 
     async def wake_those_that_fit(self) -> int:
-        fitting = []
-        hopeless: set[tuple[Request, bytes]] = set()
+        """Returns how many single pods were woken. A gang gets a hold, and the usher calls its pods."""
+        pool = self._pool
+        fitting: list[Pod] = []
+        starting: dict[GangKey, list[Tenancy]] = {}
+        tried: set[object] = set()
         with ExitStack() as what_if:
             for waiter in sorted(self._waiters.values(), key=_queue_order):
-                if waiter.woken or (asked := (waiter.request, waiter.nodes.tobytes())) in hopeless:
+                claim = waiter.claim
+                if claim.uid in pool.books.tenancies or claim.gang in tried:
                     continue
-                if grant := self._pool.find(waiter.request, waiter.nodes):
-                    what_if.enter_context(self._pool.ledger.supposing(waiter.pod.metadata.uid, grant))
-                    waiter.woken = True
-                    self.pacer.expect(waiter.pod.metadata.uid)
-                    fitting.append(waiter)
-                else:
-                    hopeless.add(asked)
-        await asyncio.gather(*map(self._wake, fitting))
+                if gang := self._gangs.must_start_together(claim):
+                    tried.add(gang)
+                    if rooms := self._rooms_for_gang(gang, supposing=bool(fitting or starting)):
+                        starting[gang] = rooms
+                        what_if.enter_context(pool.books.supposing(rooms))
+                elif not waiter.woken and (asked := self._likeness(waiter)) not in tried:
+                    if grant := pool.allotter.place(claim, waiter.nodes):
+                        what_if.enter_context(
+                            pool.books.supposing([Tenancy(claim, grant.node, grant, Stage.HELD)])
+                        )
+                        fitting.append(waiter.pod)
+                    else:
+                        tried.add(asked)
+        for gang, rooms in starting.items():
+            self._gangs.start(gang, rooms)
+        await asyncio.gather(*map(self.call, fitting))
         return len(fitting)
 
-    async def _wake(self, waiter: _Waiter) -> None:
+    async def call(self, pod: Pod) -> None:
+        """Makes kube-scheduler try the pod again."""
+        waiter, woken = self._waiters.get(pod.metadata.uid), True
+        if waiter:
+            waiter.woken = True
+        self.pacer.expect(pod.metadata.uid)
         try:
-            if await self._stamper.stamp(waiter.pod) is None:
-                self.discard(waiter.pod)
+            if await self._stamper.stamp(pod) is None:
+                self.discard(pod)
         except ApiError as error:
-            log.warning("waking %s: %s", waiter.pod.full_name, error)
+            log.warning("waking %s: %s", pod.full_name, error)
             # One that no write can wake is left to kube-scheduler, which tries it at the next cluster event.
-            waiter.woken = isinstance(error, StampRefusedError)
+            woken = isinstance(error, StampRefusedError)
+        if waiter:
+            waiter.woken = woken
+
+    def _rooms_for_gang(self, gang: GangKey, *, supposing: bool) -> list[Tenancy]:
+        rooms = None if self._pool.holds.of_gang(gang) else self._gangs.rooms(gang, remember=not supposing)
+        return rooms if isinstance(rooms, list) else []
+
+    def _likeness(self, waiter: _Waiter) -> object:
+        claim = waiter.claim
+        limited = claim.namespace in self._pool.books.quotas.namespaces
+        return claim.request, waiter.nodes.tobytes(), limited and claim.namespace
 
 
 def _queue_order(waiter: _Waiter) -> tuple[int, str]:
-    return -waiter.pod.spec.priority, waiter.pod.metadata.creation_timestamp or ""
+    return -waiter.claim.priority, waiter.claim.created

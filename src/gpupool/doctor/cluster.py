@@ -32,14 +32,6 @@ _PROBE = {
 _AFTER_THE_WEBHOOK = ("violates PodSecurity", "exceeded quota", "failed quota", "ValidatingAdmissionPolicy")
 
 
-class _LabelledMetadata(objects.Metadata, frozen=True):
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Labelled(Object, frozen=True):
-    metadata: _LabelledMetadata = _LabelledMetadata()
-
-
 class _NodeStatus(Part, frozen=True):
     capacity: dict[str, str] = msgspec.field(default_factory=dict)
     allocatable: dict[str, str] = msgspec.field(default_factory=dict)
@@ -63,7 +55,7 @@ class _PodSpec(Part, frozen=True):
     volumes: tuple[_Volume, ...] = ()
 
 
-class _Pod(_Labelled, frozen=True):
+class _Pod(Object, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
@@ -125,7 +117,7 @@ class _Reader:
     async def chart_version(self) -> str | None:
         """None if there is no webhook, and empty if it cannot be seen."""
         try:
-            configuration = await self._api.get(WEBHOOKS, _Labelled)
+            configuration = await self._api.get(WEBHOOKS, Object)
         except ApiError as error:
             self.gaps.append(f"the webhook's configuration: {error}")
             return None if error.not_found else ""

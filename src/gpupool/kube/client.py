@@ -64,6 +64,9 @@ class ApiClient:
     async def create(self, path: str, body: Any) -> None:
         await self._send("POST", path, None, body)
 
+    async def delete(self, path: str) -> None:
+        await self._send("DELETE", path, None)
+
     async def patch(self, path: str, body: Any, patch_type: str = MERGE_PATCH) -> bytes:
         return await self._send("PATCH", path, {"fieldManager": "gpupool"}, body, patch_type)
 

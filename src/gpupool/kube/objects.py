@@ -7,9 +7,11 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from gpupool.kube.constraints import Affinity, Port, SpreadConstraint, Toleration
 from gpupool.model import names, stored
 from gpupool.model.grant import Grant
 from gpupool.model.host import LARGEST_AMOUNT, NO_HOST, Host
+from gpupool.model.proposal import larger_of
 from gpupool.model.quantity import parse_quantity
 from gpupool.model.sizes import MIB
 
@@ -27,6 +29,13 @@ class Part(msgspec.Struct, frozen=True, rename="camel"):
     pass
 
 
+class OwnerReference(Part, frozen=True, gc=False):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 class Metadata(Part, frozen=True):
     name: str = ""
     namespace: str = ""
@@ -35,13 +44,21 @@ class Metadata(Part, frozen=True):
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
     annotations: dict[str, str] = {}
+    labels: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    deletion_grace_period_seconds: int = 0
 
-    def without_annotations(self) -> "Metadata":
-        """They are most of an object's size."""
-        return msgspec.structs.replace(self, annotations=_NO_ANNOTATIONS)
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((each for each in self.owner_references if each.controller), None)
+
+    def slim(self) -> "Metadata":
+        """Without what makes most of an object's size."""
+        return msgspec.structs.replace(self, annotations=NO_ENTRIES, labels=NO_ENTRIES, owner_references=())
 
 
-_NO_ANNOTATIONS: dict[str, str] = {}
+# Shared, where an empty dict for each of many objects would add up.
+NO_ENTRIES: dict[str, str] = {}
 
 
 class Object(Part, frozen=True):
@@ -85,17 +102,10 @@ class Container(Part, frozen=True):
     name: str
     resources: Resources = Resources()
     restart_policy: str = ""
+    ports: tuple[Port, ...] = ()
 
     def asks_for(self, resource: str) -> bool:
         return self.resources.limits.get(resource, "0") != "0"
-
-
-class AffinityTerms(Part, frozen=True):
-    preferred_during_scheduling_ignored_during_execution: tuple[Part, ...] = ()
-
-
-class SpreadConstraint(Part, frozen=True):
-    when_unsatisfiable: str = ""
 
 
 class PodSpec(Part, frozen=True):
@@ -107,7 +117,10 @@ class PodSpec(Part, frozen=True):
     scheduling_gates: tuple[Part, ...] = ()
     resources: Resources | None = None
     overhead: Amounts | None = None
-    affinity: dict[str, AffinityTerms] | None = None
+    preemption_policy: str = ""
+    node_selector: dict[str, str] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: Affinity | None = None
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
 
 
@@ -182,14 +195,30 @@ class Pod(Object, frozen=True):
     @property
     def states_preferences(self) -> bool:
         """Whether it has affinity or topology spread that only kube-scheduler's scoring would honour."""
-        affinities = (self.spec.affinity or {}).values()
-        return any(each.preferred_during_scheduling_ignored_during_execution for each in affinities) or any(
+        return bool(self.spec.affinity and self.spec.affinity.has_preferences) or any(
             each.when_unsatisfiable == "ScheduleAnyway" for each in self.spec.topology_spread_constraints
         )
 
+    @property
+    def group(self) -> str | None:
+        """The name of its pod group, by coscheduling's convention or by Volcano's."""
+        labels, annotations = self.metadata.labels, self.metadata.annotations
+        for entries, keys in ((labels, names.POD_GROUP_LABELS), (annotations, names.POD_GROUP_ANNOTATIONS)):
+            for key in keys:
+                if name := entries.get(key):
+                    return name
+        owner = self.metadata.controller if names.VOLCANO_MIN_MEMBER_ANNOTATION in annotations else None
+        return f"{owner.kind.lower()}/{owner.name}" if owner else None
+
+    @property
+    def host_ports(self) -> set[tuple[str, int]]:
+        return {
+            (port.protocol, port.host_port) for c in self.all_containers for port in c.ports if port.host_port
+        }
+
     def slim(self) -> "Pod":
         """Enough to name the pod and to say where it is, for keeping by the ten thousand."""
-        return Pod(self.metadata.without_annotations(), PodSpec(self.spec.node_name, self.spec.priority))
+        return Pod(self.metadata.slim(), PodSpec(self.spec.node_name, self.spec.priority))
 
     def grant(self) -> Grant | None:
         """Raises UnreadableError. Pods that ask for no card skip the webhook, so their word is not taken."""
@@ -197,6 +226,11 @@ class Pod(Object, frozen=True):
         if text is None or not self.spec.node_name or not self.asks_for_cards:
             return None
         return stored.decode(text, Grant)
+
+    def booked_grant(self) -> Grant | None:
+        """What the ledger holds for it: during a resize, enough for either outcome."""
+        grant, proposed = self.grant(), self.metadata.annotations.get(names.RESIZING_ANNOTATION)
+        return larger_of(grant, stored.decode(proposed, Grant)) if grant and proposed else grant
 
 
 class LeaseSpec(Part, frozen=True):

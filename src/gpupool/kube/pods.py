@@ -1,4 +1,4 @@
-"""Reads of one pod that go past every cache."""
+"""Calls about one pod that go past every cache."""
 
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import Pod
@@ -13,3 +13,14 @@ async def read_again(api: ApiClient, pod: Pod) -> Pod | None:
             return None
         raise
     return current if current.metadata.uid == pod.metadata.uid else None
+
+
+async def evict(api: ApiClient, pod: Pod, dry_run: bool = False, grace_period_s: int | None = None) -> None:
+    """Only this very pod, not a namesake. A disruption budget's refusal is an ApiError with status 429."""
+    options: dict[str, object] = {"preconditions": {"uid": pod.metadata.uid}}
+    if dry_run:
+        options["dryRun"] = ["All"]
+    if grace_period_s is not None:
+        options["gracePeriodSeconds"] = grace_period_s
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.metadata.name}}
+    await api.create(f"{pod.path}/eviction", eviction | {"deleteOptions": options})

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from http import HTTPStatus
 from typing import Generic
 
@@ -58,6 +58,7 @@ class Watch(Generic[ObjectT]):
     """Objects are told apart by UID, so one recreated under its old name is a removal and an addition.
 
     `objects` keeps, and `removed` gets, what `slim` leaves of each. `added` comes before the first `changed`.
+    An `optional` kind need not be installed: until it is, there are none.
     """
 
     def __init__(
@@ -72,7 +73,9 @@ class Watch(Generic[ObjectT]):
         only: Callable[[ObjectT], bool] = lambda _: True,
         slim: Callable[[ObjectT], ObjectT] = lambda item: item,
         added: Callable[[ObjectT], None] = lambda _: None,
+        optional: bool = False,
     ) -> None:
+        self._optional = optional
         self._api, self._path, self._kind, self._query = api, path, kind, dict(query or {})
         self._changed, self._removed, self._only = changed, removed, only
         self._slim, self._added = slim, added
@@ -92,7 +95,10 @@ class Watch(Generic[ObjectT]):
                 # Only a lost connection is sure to leave the version usable.
                 if not isinstance(error, ApiError) or error.status is not None:
                     self._version = None
-                log.warning("watching %s: %s", self._path, error)
+                if self._optional and isinstance(error, ApiError) and error.not_found:
+                    self._forget(list(self.objects))
+                else:
+                    log.warning("watching %s: %s", self._path, error)
                 retry_s = min(retry_s * 2, MAX_RETRY_S)
             await asyncio.sleep(retry_s * random.uniform(0.5, 1))
 
@@ -105,9 +111,13 @@ class Watch(Generic[ObjectT]):
                 if uid != item.metadata.uid:
                     self._removed(self.objects.pop(uid))
                 self._update(item)
-        for uid in unseen.values():
-            self._removed(self.objects.pop(uid))
         self._version = page.metadata.resource_version
+        self._forget(unseen.values())
+
+    def _forget(self, uids: Iterable[str]) -> None:
+        """Ends a list, with those that were not in it."""
+        for uid in uids:
+            self._removed(self.objects.pop(uid))
         self.synced.set()
 
     async def _follow(self) -> None:

@@ -64,6 +64,7 @@ class CardFilter(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     uuids: tuple[str, ...] = ()
     excluded_uuids: tuple[str, ...] = ()
     same_numa_node: bool = False
+    barred_models: tuple[str, ...] = ()  # exact names; set while placing, for a quota, and never stored
 
 
 class Request(Stored, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import msgspec
 
-from gpupool.kube.objects import Metadata, Part, Pod, PodSpec
+from gpupool.kube.objects import NO_ENTRIES, Metadata, Pod, PodSpec
 from gpupool.model import stored
 from gpupool.model.grant import ContainerGrant, Grant
 from gpupool.model.names import REQUEST_ANNOTATION
@@ -16,40 +16,24 @@ from gpupool.overview.report import Owner, PendingPod
 
 # kube-scheduler writes "0/3 nodes are available: 3 InsufficientMemory: asks ...".
 REFUSAL_CODE = re.compile(r"(?:^|[:,] (?:\d+ )?)((?:[A-Z][a-z]+){2,}): ")
-_NO_ANNOTATIONS: dict[str, str] = {}
-
-
-class _OwnerReference(Part, frozen=True):
-    kind: str = ""
-    name: str = ""
-    controller: bool = False
-
-
-class _Labels(Part, frozen=True):
-    template_hash: str = msgspec.field(default="", name="pod-template-hash")
-
-
-class _OwnedMetadata(Metadata, frozen=True, gc=False):
-    labels: _Labels = _Labels()
-    owner_references: tuple[_OwnerReference, ...] = ()
 
 
 class OwnedPod(Pod, frozen=True, gc=False):
-    metadata: _OwnedMetadata = msgspec.field(default_factory=_OwnedMetadata)
-
     def identity(self) -> "OwnedPod":
         """All that a watch must keep, to say which pod has gone."""
         own = self.metadata
-        names = _OwnedMetadata(own.name, sys.intern(own.namespace), own.uid, annotations=_NO_ANNOTATIONS)
+        names = Metadata(
+            own.name, sys.intern(own.namespace), own.uid, annotations=NO_ENTRIES, labels=NO_ENTRIES
+        )
         return OwnedPod(names, _spec_on(self.spec.node_name))
 
     @property
     def owner(self) -> Owner:
-        reference = next((each for each in self.metadata.owner_references if each.controller), None)
+        reference = self.metadata.controller
         if reference is None:
             return Owner("Pod", self.metadata.name)
         # A Deployment names its ReplicaSets so, which spares reading them.
-        suffix = f"-{self.metadata.labels.template_hash}"
+        suffix = f"-{self.metadata.labels.get('pod-template-hash', '')}"
         if reference.kind == "ReplicaSet" and suffix != "-" and reference.name.endswith(suffix):
             return Owner("Deployment", sys.intern(reference.name.removesuffix(suffix)))
         return Owner(sys.intern(reference.kind), sys.intern(reference.name))

@@ -15,11 +15,18 @@ def accepts(wanted: CardFilter, card: Card) -> bool:
 
 @lru_cache(maxsize=4096)
 def accepts_model(wanted: CardFilter, model: str) -> bool:
-    if wanted.models and not any(_words(each) in _words(model) for each in wanted.models):
+    if model in wanted.barred_models:
+        return False
+    if wanted.models and not any(is_of_model(model, each) for each in wanted.models):
         return False
     if wanted.model_substrings and not _contains_any(model, wanted.model_substrings):
         return False
     return not _contains_any(model, wanted.excluded_model_substrings)
+
+
+@lru_cache(maxsize=4096)
+def is_of_model(model: str, words: str) -> bool:
+    return _words(words) in _words(model)
 
 
 def _words(model: str) -> str:

@@ -66,6 +66,10 @@ class Placer:
         """A compact form of a list of nodes, to keep and to pass again."""
         return self._offers.mask(nodes)
 
+    def names(self, mask: Mask) -> list[str]:
+        names = self._offers.names
+        return [names[number] for number in np.flatnonzero(mask[: len(names)]).tolist()]
+
     def place(self, request: Request, host: Host = NO_HOST, nodes: Nodes = None) -> Grant | None:
         """The best Grant, or None. Books nothing."""
         ranking = self._rank(request, host, check_host=True)

@@ -1,0 +1,119 @@
+"""Room kept for pods that kube-scheduler has yet to bring: a preemptor, or the pods of a gang.
+
+The pods of a hold wait for each other at a gate, in their `bind` calls, and are bound only once enough are
+there. By then kube-scheduler has accepted each of them, CPU, volumes and all.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gpupool.picture.picture import Picture
+from gpupool.scheduling.claim import GangKey, Stage, Tenancy
+from gpupool.scheduling.standing import is_free_now, will_be_free
+
+
+@dataclass(eq=False)
+class Hold:
+    # The UIDs of those not yet bound.
+    members: set[str]
+    needed: int
+    gang: GangKey | None
+    # When it last came a step nearer to being bound.
+    moved_at: float
+    # False while pods that are leaving still have the room.
+    ready: bool = False
+    # Whether pods had to leave for it.
+    preempting: bool = False
+    at_gate: set[str] = field(default_factory=set)
+    opened: bool = False
+    # Set when the gate opens, and when the hold is dropped.
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Holds:
+    def __init__(self, picture: Picture) -> None:
+        self._picture, self._books = picture, picture.books
+        self._by_pod: dict[str, Hold] = {}
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._by_pod
+
+    def __bool__(self) -> bool:
+        return bool(self._by_pod)
+
+    def of(self, uid: str) -> Hold | None:
+        return self._by_pod.get(uid)
+
+    def of_gang(self, gang: GangKey) -> Hold | None:
+        return next((hold for hold in self._by_pod.values() if hold.gang == gang), None)
+
+    def all(self) -> list[Hold]:
+        return list(dict.fromkeys(self._by_pod.values()))
+
+    def nodes(self) -> set[str]:
+        return {self._books.tenancies[uid].node for uid in self._by_pod if uid in self._books.tenancies}
+
+    def rooms(self, hold: Hold) -> list[Tenancy]:
+        """Those whose pods have not passed the filter."""
+        rooms = (self._books.tenancies[uid] for uid in sorted(hold.members))
+        return [room for room in rooms if room.stage is Stage.HELD]
+
+    def make(self, rooms: Sequence[Tenancy], needed: int = 1, gang: GangKey | None = None) -> Hold:
+        hold = Hold(set(), needed, gang, self._picture.clock())
+        for room in rooms:
+            self.add(hold, room)
+        self.review(hold)
+        return hold
+
+    def add(self, hold: Hold, room: Tenancy) -> None:
+        self._books.hold(room)
+        hold.members.add(room.claim.uid)
+        self._by_pod[room.claim.uid] = hold
+
+    def review(self, hold: Hold) -> bool:
+        """Finds out whether the room is free yet. Drops the hold, and returns False, if it never will be."""
+        books, settings = self._books, self._picture.settings
+        taken = [room for room in self.rooms(hold) if not is_free_now(books, room, settings)]
+        closed = any(self._picture.closed_reason(room.node) for room in self.rooms(hold))
+        if closed or not all(will_be_free(books, room, settings) for room in taken):
+            self.drop(hold)
+            return False
+        if not hold.ready:
+            hold.moved_at = self._picture.clock()
+        hold.ready = not taken
+        return True
+
+    def arrive(self, hold: Hold, uid: str) -> None:
+        if uid not in hold.at_gate:
+            hold.at_gate.add(uid)
+            hold.moved_at = self._picture.clock()
+        if len(hold.at_gate) >= hold.needed and not hold.decided.is_set():
+            hold.opened = True
+            hold.decided.set()
+
+    def fulfil(self, uid: str) -> None:
+        if hold := self._by_pod.pop(uid, None):
+            hold.members.remove(uid)
+            hold.moved_at = self._picture.clock()
+
+    def withdraw(self, uid: str) -> None:
+        """For a pod that is deleted. The rest of its gang may be too few without it."""
+        if hold := self._by_pod.pop(uid, None):
+            hold.members.remove(uid)
+            hold.at_gate.discard(uid)
+            self._release(uid)
+            if not hold.opened and len(hold.members) < hold.needed:
+                self.drop(hold)
+
+    def drop(self, hold: Hold) -> None:
+        """Pods that wait at the gate fail there, and give back their own room."""
+        for uid in hold.members:
+            del self._by_pod[uid]
+            self._release(uid)
+        hold.members.clear()
+        hold.decided.set()
+
+    def _release(self, uid: str) -> None:
+        if (room := self._books.tenancies.get(uid)) and room.stage is Stage.HELD:
+            self._books.release(uid)

@@ -1,0 +1,76 @@
+"""Turns waiting pods into Applicants, with the rules that the pods of one gang have about each other."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpupool.kube.constraints import NO_AFFINITY, PodTerm
+from gpupool.kube.objects import Pod
+from gpupool.picture.node_rules import HOSTNAME, NodeRules
+from gpupool.scheduling.allotting import Applicant, Domains
+from gpupool.scheduling.claim import Claim
+
+
+class Unbound(NamedTuple):
+    """A GPU pod with no node, as the watch last showed it."""
+
+    pod: Pod
+    claim: Claim
+    seen_at: float
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.pod.spec.scheduling_gates)
+
+
+def applicants(rules: NodeRules, members: Sequence[Unbound]) -> list[Applicant]:
+    """The odd one out first, since a job cannot do without its master, and then the largest."""
+    alike = Counter((each.claim.request, each.claim.host) for each in members)
+
+    def order(member: Unbound) -> tuple[bool, float, str]:
+        claim = member.claim
+        size = sum(each.gpus for each in claim.request.staying if each.whole)
+        return alike[claim.request, claim.host] > 1, -size, claim.name
+
+    pods = [each.pod for each in members]
+    wary = [pod for pod in pods if pod.host_ports or _terms(pod, against=True)]
+    return [
+        Applicant(
+            each.claim,
+            rules.allowed(each.pod),
+            _apart(rules, each.pod, pods, wary),
+            _together(rules, each.pod),
+        )
+        for each in sorted(members, key=order)
+    ]
+
+
+def _apart(
+    rules: NodeRules, pod: Pod, others: Sequence[Pod], wary: Sequence[Pod]
+) -> dict[str, list[Domains]]:
+    apart, ports = {}, pod.host_ports
+    for other in others if ports or _terms(pod, against=True) else wary:
+        keys = _keys_against(pod, other) + _keys_against(other, pod)
+        if ports and ports & other.host_ports:
+            keys.append(HOSTNAME)
+        if keys:
+            apart[other.metadata.uid] = [rules.domains(key) for key in dict.fromkeys(keys)]
+    return apart
+
+
+def _keys_against(pod: Pod, other: Pod) -> list[str]:
+    return [term.topology_key for term in _terms(pod, against=True) if _selects(term, pod, other)]
+
+
+def _together(rules: NodeRules, pod: Pod) -> Domains | None:
+    own = (term for term in _terms(pod, against=False) if _selects(term, pod, pod))
+    return next((rules.domains(term.topology_key) for term in own), None)
+
+
+def _terms(pod: Pod, *, against: bool) -> tuple[PodTerm, ...]:
+    affinity = pod.spec.affinity or NO_AFFINITY
+    return (affinity.pod_anti_affinity if against else affinity.pod_affinity).required
+
+
+def _selects(term: PodTerm, pod: Pod, other: Pod) -> bool:
+    return term.selects(pod.metadata.namespace, other.metadata.namespace, other.metadata.labels)

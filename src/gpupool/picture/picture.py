@@ -1,0 +1,225 @@
+"""The books, kept in step with pods, nodes, cards, agents, quotas, budgets and pod groups."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from gpupool.kube.budgets import DisruptionBudget
+from gpupool.kube.cordons import cordoned_cards
+from gpupool.kube.gpu_nodes import GpuNode
+from gpupool.kube.nodes import Node
+from gpupool.kube.objects import NO_ENTRIES, Pod
+from gpupool.kube.quotas import GpuQuota
+from gpupool.model import stored
+from gpupool.model.card import Card
+from gpupool.model.grant import Grant
+from gpupool.model.host import NO_HOST, Host
+from gpupool.model.request import NO_CARDS, Request
+from gpupool.picture.agents import AgentLiveness
+from gpupool.picture.applicants import Unbound, applicants
+from gpupool.picture.claims import claim_of, request_of
+from gpupool.picture.departures import Departures
+from gpupool.picture.groups import PodGroups
+from gpupool.picture.node_rules import NodeRules
+from gpupool.scheduling.allotting import Allotter, Applicant
+from gpupool.scheduling.books import Books, Budget
+from gpupool.scheduling.claim import Claim, Tenancy
+from gpupool.scheduling.ledger import Ledger
+from gpupool.scheduling.placer import Nodes, Placer
+from gpupool.scheduling.preemption.planner import Planner
+from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.settings import PlacementSettings
+
+log = logging.getLogger(__name__)
+
+
+class Picture:
+    """No method awaits. Nodes and their cards should come before pods."""
+
+    def __init__(
+        self,
+        settings: PlacementSettings,
+        scheduler_name: str,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        cpu_only_victims: bool = False,
+    ) -> None:
+        self.settings, self.clock = settings, clock
+        self._scheduler_name, self._cpu_only_victims = scheduler_name, cpu_only_victims
+        self.room_appeared = asyncio.Event()
+        self.ledger = Ledger()
+        self.books = Books(self.ledger, self.room_appeared.set)
+        self.placer = Placer(self.ledger, settings)
+        self.allotter = Allotter(self.books, self.find)
+        self.planner = Planner(self.books, settings, cpu_only_victims=cpu_only_victims)
+        self.agents = AgentLiveness(self._reopened, clock)
+        self.rules = NodeRules()
+        self.groups = PodGroups(self.books.gang_sizes, self.note_chance)
+        self.departures = Departures(self.books, clock)
+        self.unbound: dict[str, Unbound] = {}
+        self._other_changes = 0
+        self._unreadable_grants: dict[str, str] = {}
+        self._cordons: dict[str, frozenset[str]] = {}
+        self._reported_cards: dict[str, tuple[Card, ...]] = {}
+
+    @property
+    def version(self) -> int:
+        """Grows with each change that could let a waiting pod in, or add one."""
+        return self.books.version + self._other_changes
+
+    def note_chance(self) -> None:
+        self._other_changes += 1
+        self.room_appeared.set()
+
+    def closed_reason(self, node: str) -> str | None:
+        if not self.agents.is_alive(node):
+            return "its agent is not serving"
+        if node in self._unreadable_grants.values():
+            return "a pod there has a Grant that this release cannot read"
+        return None
+
+    def closed_nodes(self) -> dict[str, str]:
+        suspects = self.ledger.nodes() - self.agents.alive() | set(self._unreadable_grants.values())
+        self.placer.closed = {node: why for node in suspects if (why := self.closed_reason(node))}
+        return self.placer.closed
+
+    def is_cordoned(self, grant: Grant) -> bool:
+        cordoned = self._cordons.get(grant.node, ())
+        return any(share.uuid in cordoned for container in grant.containers for share in container.cards)
+
+    def opts_in(self, pod: Pod) -> bool:
+        """Whether the pod asks for no card, yet wants to be placed with those that do."""
+        return pod.spec.scheduler_name == self._scheduler_name and not pod.asks_for_cards
+
+    def claim_of(self, pod: Pod, request: Request = NO_CARDS) -> Claim:
+        return claim_of(pod, request, cpu_only_victims=self._cpu_only_victims)
+
+    def applicants(self, members: Sequence[Unbound]) -> list[Applicant]:
+        return applicants(self.rules, members)
+
+    def waiting(self, uids: Iterable[str]) -> list[Unbound]:
+        return [
+            self.unbound[uid]
+            for uid in uids
+            if uid in self.unbound and self.unbound[uid].claim.request.containers
+        ]
+
+    def find(self, request: Request, nodes: Nodes, host: Host = NO_HOST) -> Grant | None:
+        """Blind to quota, unlike `allotter.place`."""
+        grant = self.placer.place(request, host, nodes)
+        # No event says that an agent has gone silent, so this is where it is found out.
+        while grant and self.closed_reason(grant.node):
+            self.closed_nodes()
+            grant = self.placer.place(request, host, nodes)
+        return grant
+
+    def alternatives(self, claim: Claim, nodes: Nodes) -> dict[str, int]:
+        self.closed_nodes()
+        return self.placer.alternatives(self.allotter.allowed_request(claim), claim.host, nodes)
+
+    def explain(self, claim: Claim, nodes: Nodes) -> Refusal:
+        """For a pod that `allotter.place` refused."""
+        if excess := self.allotter.excess(claim, nodes):
+            step = "Ask for less, wait for a pod of this namespace to end, or have the ceiling raised"
+            return Refusal("QuotaExceeded", f"{excess.describe()}. {step}.")
+        self.closed_nodes()
+        return self.placer.explain(claim.request, nodes)
+
+    def pod_changed(self, pod: Pod) -> None:
+        if pod.spec.node_name:
+            self._note_bound(pod)
+        else:
+            self._note_unbound(pod)
+
+    def pod_removed(self, pod: Pod) -> None:
+        uid = pod.metadata.uid
+        self.unbound.pop(uid, None)
+        self.groups.pod_removed(pod)
+        self.departures.forget(uid)
+        self.books.release(uid)
+        if node := self._unreadable_grants.pop(uid, None):
+            self._reopened(node)
+
+    def node_changed(self, node: Node) -> None:
+        name, host = node.metadata.name, node.status.allocatable.host
+        if self.rules.changed(node) or host != self.ledger.host(name):
+            self._other_changes += 1
+        self.ledger.set_host(name, host, node.card_policy)
+        if cordoned := cordoned_cards(node.metadata.annotations):
+            self._cordons[name] = cordoned
+        elif self._cordons.pop(name, None) is None:
+            return
+        self._set_cards(name)
+
+    def node_removed(self, node: Node) -> None:
+        self.rules.removed(node.metadata.name)
+        self._cordons.pop(node.metadata.name, None)
+        self.ledger.set_host(node.metadata.name, None)
+
+    def cards_changed(self, node: GpuNode) -> None:
+        self._reported_cards[node.metadata.name] = node.status.cards
+        self._set_cards(node.metadata.name)
+
+    def cards_removed(self, node: GpuNode) -> None:
+        self._reported_cards.pop(node.metadata.name, None)
+        self._set_cards(node.metadata.name)
+
+    def quota_changed(self, quota: GpuQuota) -> None:
+        self.books.set_quota(quota.quota)
+
+    def quota_removed(self, quota: GpuQuota) -> None:
+        self.books.remove_quota(quota.metadata.namespace, quota.metadata.name)
+
+    def budget_changed(self, budget: DisruptionBudget) -> None:
+        key = budget.metadata.namespace, budget.metadata.name
+        self.books.set_budget(key, Budget(budget.spec.selector, budget.status.disruptions_allowed))
+
+    def budget_removed(self, budget: DisruptionBudget) -> None:
+        self.books.set_budget((budget.metadata.namespace, budget.metadata.name), None)
+
+    def _note_bound(self, pod: Pod) -> None:
+        uid, node, claim = pod.metadata.uid, pod.spec.node_name, self.claim_of(pod)
+        self.unbound.pop(uid, None)
+        self.groups.pod_changed(pod, claim.gang)
+        try:
+            grant = Grant(node=node, containers=()) if self.opts_in(pod) else pod.booked_grant()
+        except stored.UnreadableError as error:
+            log.error("closing %s to new pods, because of %s: %s", node, pod.full_name, error)
+            self._unreadable_grants[uid], grant = node, self.ledger.grant(uid)
+        self.books.hold(Tenancy(claim, node, grant, self.departures.stage_of(pod)))
+
+    def _note_unbound(self, pod: Pod) -> None:
+        if not (pod.asks_for_cards or pod.group):
+            self.groups.pod_removed(pod)
+            return
+        request = NO_CARDS
+        with suppress(KeyError, stored.UnreadableError):
+            request = request_of(pod)
+        claim = self.claim_of(pod, request)
+        self.groups.pod_changed(pod, claim.gang)
+        if pod.asks_for_cards:
+            lighter = replace(
+                pod, metadata=replace(pod.metadata, annotations=NO_ENTRIES, labels=claim.labels)
+            )
+            self.unbound[claim.uid] = Unbound(lighter, claim, self.clock())
+            self._other_changes += not pod.untried
+
+    def _set_cards(self, node: str) -> None:
+        """The Node has the word on cordons: the agent only repeats it, a moment later."""
+        cordoned = self._cordons.get(node, ())
+        cards = tuple(
+            replace(card, cordoned=True, healthy=False, unhealthy_reason=card.unhealthy_reason or "cordoned")
+            if card.uuid in cordoned
+            else (replace(card, cordoned=False) if card.cordoned else card)
+            for card in self._reported_cards.get(node, ())
+        )
+        if cards != self.ledger.cards(node):
+            self.books.set_cards(node, cards)
+
+    def _reopened(self, node: str) -> None:
+        self.placer.closed.pop(node, None)
+        self.note_chance()

@@ -1,0 +1,146 @@
+"""Places a pod within its namespace's ceilings, and the pods of a gang together."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from gpupool.model.grant import Grant
+from gpupool.model.host import Host
+from gpupool.model.request import Request
+from gpupool.scheduling.books import Books
+from gpupool.scheduling.card_filter import accepts_model
+from gpupool.scheduling.claim import Claim, Stage, Tenancy
+from gpupool.scheduling.placer import Nodes
+from gpupool.scheduling.quotas import Excess
+
+Find = Callable[[Request, Nodes, Host], Grant | None]
+# For a topology key, the value that each node has.
+Domains = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Applicant:
+    """A pod with no node, and the nodes that would have it if they had the room."""
+
+    claim: Claim
+    nodes: frozenset[str]
+    # By the UID of another pod of its gang: the topologies in which the two may not share a domain.
+    apart: Mapping[str, Sequence[Domains]] = field(default_factory=dict)
+    # The topology in one domain of which its whole gang must be.
+    together: Domains | None = None
+
+    def nodes_beside(self, placed: Collection[Tenancy]) -> frozenset[str]:
+        taken: dict[int, tuple[Domains, set[str]]] = {}
+        for other in placed:
+            for domains in self.apart.get(other.claim.uid, ()):
+                if other.node in domains:
+                    taken.setdefault(id(domains), (domains, set()))[1].add(domains[other.node])
+        nodes = self.nodes
+        for domains, values in taken.values():
+            nodes = frozenset(node for node in nodes if domains.get(node) not in values)
+        return nodes
+
+
+class Allotter:
+    """Books nothing."""
+
+    def __init__(self, books: Books, find: Find) -> None:
+        self._books, self._find = books, find
+
+    def place(self, claim: Claim, nodes: Nodes) -> Grant | None:
+        request = self.allowed_request(claim)
+        while grant := self._find(request, nodes, claim.host):
+            if not self._books.excess(claim.namespace, grant):
+                return grant
+            # Several containers can cost more than was expected of them.
+            request = _barring(request, self._books.charge_of(grant))
+        return None
+
+    def excess(self, claim: Claim, nodes: Nodes) -> Excess | None:
+        """For a pod that `place` refused: the ceiling that is to blame, if one is."""
+        barred = self._books.barred_models(claim.namespace, claim.request)
+        accepted = {model for model, _ in self._books.kinds if accepts_model(claim.request.cards, model)}
+        if accepted and accepted <= barred.keys():
+            return barred[min(accepted)]
+        unlimited = (
+            self._find(claim.request, nodes, claim.host) if self._books.quotas.of(claim.namespace) else None
+        )
+        if unlimited is None:
+            return None
+        return self._books.excess(claim.namespace, unlimited) or next(iter(barred.values()), None)
+
+    def allowed_request(self, claim: Claim) -> Request:
+        """The pod's request, kept off the models on which it would pass a ceiling."""
+        return _barring(claim.request, self._books.barred_models(claim.namespace, claim.request))
+
+    def place_strictly(self, claim: Claim, nodes: Collection[str]) -> Grant | None:
+        """For nodes whose CPU and RAM kube-scheduler has not checked."""
+        grant = self.place(claim, nodes)
+        if grant and not has_host_room(self._books, grant.node, claim.host):
+            return self.place(claim, [node for node in nodes if has_host_room(self._books, node, claim.host)])
+        return grant
+
+    def place_gang(self, members: Sequence[Applicant], needed: int) -> list[Tenancy]:
+        """Room for as many as fit, which may be fewer than `needed`: then nobody is to get any."""
+        best: list[Tenancy] = []
+        for confined in confinements(self._books, members):
+            if len(placed := self._place_each(confined)) > len(best):
+                best = placed
+            if len(best) >= needed:
+                break
+        return best
+
+    def _place_each(self, members: Sequence[Applicant]) -> list[Tenancy]:
+        placed: list[Tenancy] = []
+        hopeless = set()
+        with ExitStack() as what_if:
+            for member in members:
+                claim, nodes = member.claim, member.nodes_beside(placed)
+                if (asked := (claim.request, claim.host, nodes)) in hopeless:
+                    continue
+                if grant := self.place_strictly(claim, nodes):
+                    placed.append(Tenancy(claim, grant.node, grant, Stage.HELD))
+                    what_if.enter_context(self._books.supposing(placed[-1:]))
+                else:
+                    hopeless.add(asked)
+        return placed
+
+
+def has_host_room(books: Books, node: str, host: Host) -> bool:
+    free = books.free_host(node)
+    return free is None or covers(free, host)
+
+
+def covers(free: Host, asked: Host) -> bool:
+    """As in kube-scheduler, a pod that asks for no CPU or no RAM fits on a node that has overdrawn it."""
+    enough_cpu = not asked.cpu_milli or asked.cpu_milli <= free.cpu_milli
+    return enough_cpu and (not asked.memory_mib or asked.memory_mib <= free.memory_mib)
+
+
+def confinements(books: Books, members: Sequence[Applicant]) -> Iterator[Sequence[Applicant]]:
+    """The gang kept to each domain in turn, if it must stay within one."""
+    domains = next((member.together for member in members if member.together is not None), None)
+    if domains is None:
+        yield members
+        return
+    gang = members[0].claim.gang
+    settled = (
+        {domains.get(each.node) for each in books.in_gang(gang) if each.stage is Stage.BOUND}
+        if gang
+        else set()
+    )
+    nodes_by_value: dict[str, set[str]] = {}
+    for node, value in domains.items():
+        if value in settled or not settled:
+            nodes_by_value.setdefault(value, set()).add(node)
+    for _, nodes in sorted(nodes_by_value.items()):
+        yield [Applicant(each.claim, each.nodes & nodes, each.apart) for each in members]
+
+
+def _barring(request: Request, models: Collection[str]) -> Request:
+    if not models:
+        return request
+    barred = tuple(sorted({*request.cards.barred_models, *models}))
+    return replace(request, cards=replace(request.cards, barred_models=barred))

@@ -1,0 +1,1 @@
+"""Who must leave so that a pod or a gang can run. Decides only; the controller evicts."""
