@@ -254,20 +254,13 @@ class Offers:
         if booked.whole_tenants or not card.healthy or booked.tenants >= SLOTS_PER_CARD:
             return None
         settings, outside_user = self._settings, card.has_outside_user
-        free_mib, floor_kept, lent = (
-            card.grantable_mib - booked.memory_mib,
-            booked.tenants_without_compute > 0,
-            None,
-        )
+        free_mib = free_memory_mib(card, booked, settings, elastic=True)
         if free_mib <= 0:
             return None
+        floor_kept, lent = booked.tenants_without_compute > 0, None
         if booked.loans:
-            free_mib, lent = (
-                free_memory_mib(card, booked, settings),
-                (elastic_room(card, booked, settings), booked),
-            )
-            if free_mib + lent[0].more_mib <= 0:
-                return None
+            lent = elastic_room(card, booked, settings), booked
+            free_mib -= lent[0].more_mib
             floor_kept = takes_share_without_compute(booked, settings, elastic=False)
         return Room(
             self.kinds.setdefault(Kind(card.model, card.memory_mib), len(self.kinds)),
