@@ -36,5 +36,6 @@ def check_pod(pod: PodView) -> None:
             pod.problems.notice(
                 Code.NO_EFFECT,
                 queue.path,
-                f"gpupool schedules this pod, so the queue {queue} does not apply.",
+                f"gpupool schedules this pod, so the queue {queue} does not apply. "
+                "A GpuQuota gives a team its part of the pool.",
             )
