@@ -70,11 +70,11 @@ def compile_program(source, *flags):
 class Puppet:
     """A running CUDA program. Calling it runs a line of Python there; see programs/puppet.py."""
 
-    def __init__(self, environment, errors_path):
+    def __init__(self, environment, errors_path, runner=()):
         self._errors_path = errors_path
         with errors_path.open("w") as errors:
             self.process = subprocess.Popen(
-                [*PYTHON, PROGRAMS / "puppet.py"],
+                [*runner, *PYTHON, PROGRAMS / "puppet.py"],
                 env=environment,
                 text=True,
                 stdin=subprocess.PIPE,

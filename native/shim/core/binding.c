@@ -7,6 +7,7 @@
 #include "core/loaded_object.h"
 #include "core/process.h"
 #include "core/share.h"
+#include "elastic/gate.h"
 
 static const char REFUSAL_TEXT[] = "refused by gpupool (the reason is on stderr)";
 
@@ -75,9 +76,10 @@ static void *target_for(const struct stand_in *stand_in, void *handle, const cha
     if (!handle)
         return refusal_for(stand_in->library, name);
     const struct hook *hook = driver_hook_named(name);
-    if (hook && hook->real)
-        return hook->replacement;
-    return dlsym(handle, name) ?: driver_missing_function(stand_in->library);
+    void *function = hook && hook->real ? hook->replacement : dlsym(handle, name);
+    if (!function)
+        return driver_missing_function(stand_in->library);
+    return stand_in->library == LIBRARY_CUDA ? gate_in_front_of(function, name) : function;
 }
 
 /* Before any target is set, since cuGetProcAddress hands these out. */

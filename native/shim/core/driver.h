@@ -9,6 +9,11 @@
 #include "stand_in/stand_in.h"
 
 #define DRIVER_CALLS(X)                                                                                      \
+    X(cuCheckpointProcessCheckpoint, int, CUcheckpointCheckpointArgs *)                                      \
+    X(cuCheckpointProcessGetState, int, int *)                                                               \
+    X(cuCheckpointProcessLock, int, CUcheckpointLockArgs *)                                                  \
+    X(cuCheckpointProcessRestore, int, CUcheckpointRestoreArgs *)                                            \
+    X(cuCheckpointProcessUnlock, int, CUcheckpointUnlockArgs *)                                              \
     X(cuCtxDestroy_v2, CUcontext)                                                                            \
     X(cuCtxFromGreenCtx, CUcontext *, CUgreenCtx)                                                            \
     X(cuCtxGetCurrent, CUcontext *)                                                                          \
@@ -47,6 +52,7 @@
     X(cuThreadExchangeStreamCaptureMode, int *)                                                              \
     X(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDevice_t, unsigned *, nvmlProcessInfo_t *)                \
     X(nvmlDeviceGetHandleByUUID, const char *, nvmlDevice_t *)                                               \
+    X(nvmlDeviceGetMemoryInfo, nvmlDevice_t, nvmlMemory_t *)                                                 \
     X(nvmlDeviceGetProcessUtilization, nvmlDevice_t, nvmlProcessUtilizationSample_t *, unsigned *,           \
       unsigned long long)                                                                                    \
     X(nvmlDeviceGetSamples, nvmlDevice_t, int, unsigned long long, int *, unsigned *, void *)                \

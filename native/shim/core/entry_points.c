@@ -1,11 +1,13 @@
 /* cuGetProcAddress, through which the CUDA runtime finds every call.
  *
  * The driver picks the variant for a name, version and flag. Its answer is always one of its exports, so
- * the shim swaps by address and needs no table of versions. Other answers go back untouched. */
+ * the shim swaps by address and needs no table of versions. Other answers go back untouched, except
+ * that an elastic process gets them behind its gate. */
 #include <string.h>
 
 #include "core/driver.h"
 #include "core/process.h"
+#include "elastic/gate.h"
 
 static bool is_variant_of(const char *variant, const char *name) {
     size_t length = strlen(name);
@@ -27,6 +29,7 @@ static CUresult swap_for_hook(CUresult result, const char *name, void **function
         COMPLAIN_ONCE(
             "this driver has a variant of %s that the shim does not know and cannot limit. Upgrade gpupool.",
             name);
+    *function = gate_in_front_of(*function, name);
     return result;
 }
 

@@ -1,4 +1,4 @@
-/* The shim's one thread. It does what must happen while the program makes no call, or only fast ones. */
+/* The thread that does what must happen while the program makes no call, or only fast ones. */
 #ifndef GPUPOOL_HOUSEKEEPING_H
 #define GPUPOOL_HOUSEKEEPING_H
 

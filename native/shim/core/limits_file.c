@@ -8,7 +8,7 @@
 
 #include "core/units.h"
 
-enum { MAX_FILE_BYTES = 16384, MAX_MEMORY_MIB = 1 << 24 };
+enum { MAX_FILE_BYTES = 16384, MAX_MEMORY_MIB = 1 << 24, MAX_WAIT_MS = 1000000000 };
 
 static bool parse_number(const char *text, uint64_t lowest, uint64_t highest, uint64_t *number) {
     if (!text || !*text || strlen(text) > 18 || text[strspn(text, "0123456789")])
@@ -46,6 +46,14 @@ static bool parse_card(char *fields, struct limits *limits) {
     return parse_text(uuid, card->uuid, sizeof card->uuid);
 }
 
+static bool parse_elastic(char *fields, struct limits *limits) {
+    uint64_t wait_ms = 0;
+    limits->elastic = parse_number(strsep(&fields, " "), 0, MAX_WAIT_MS, &wait_ms) &&
+                      parse_text(fields, limits->agent_address, sizeof limits->agent_address);
+    limits->wait_ms = (int64_t)wait_ms;
+    return limits->elastic;
+}
+
 static bool parse_line(char *line, struct limits *limits) {
     const char *key = strsep(&line, " ");
     if (!strcmp(key, "card"))
@@ -57,6 +65,8 @@ static bool parse_line(char *line, struct limits *limits) {
                parse_text(line, limits->driver_dirs[limits->driver_dir_count++], sizeof *limits->driver_dirs);
     if (!strcmp(key, "lend-compute"))
         return parse_flag(line, &limits->lend_compute);
+    if (!strcmp(key, "elastic"))
+        return parse_elastic(line, limits);
     return true; /* a key from a newer agent */
 }
 

@@ -18,6 +18,9 @@ struct limits {
     char driver_dirs[MAX_DRIVER_DIRS][512];
     int driver_dir_count;
     bool lend_compute;
+    bool elastic;
+    int64_t wait_ms;
+    char agent_address[108]; /* a path, or an abstract name after '@' */
     struct card_limits cards[MAX_CARDS];
     int card_count;
 };

@@ -8,6 +8,9 @@
 /* Writes one line to stderr. */
 __attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
 
+/* Starts a detached thread that takes none of the program's signals. Returns 0, or an errno. */
+int start_thread(void *(*run)(void *));
+
 #define COMPLAIN_ONCE(...)                                                                                   \
     do {                                                                                                     \
         static atomic_flag complained = ATOMIC_FLAG_INIT;                                                    \

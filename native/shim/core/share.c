@@ -8,6 +8,9 @@
 #include <time.h>
 
 #include "core/process.h"
+#include "core/units.h"
+
+#define OVERDUE_NS (150 * MS)
 
 struct share share;
 
@@ -15,6 +18,7 @@ static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static char limits_path[PATH_MAX], ledger_path[PATH_MAX];
 static struct stat last_read;
 static bool usable;
+static _Atomic int64_t refreshed_at_ns;
 
 IN_FORKED_CHILD() {
     pthread_mutex_init(&mutex, NULL);
@@ -80,6 +84,7 @@ static bool same_file(const struct stat *a, const struct stat *b) {
 void share_refresh(void) {
     static struct limits limits; /* too large for a small thread's stack */
     LOCK_SCOPE(&mutex);
+    refreshed_at_ns = coarse_now_ns();
     struct stat current = {0};
     if (!stat(limits_path, &current) && usable && same_file(&current, &last_read))
         return;
@@ -94,4 +99,9 @@ void share_refresh(void) {
     /* Two rewrites within one clock tick can share an inode, a size and a time, so a fresh file is read
      * again. */
     last_read = time(NULL) - current.st_ctim.tv_sec > 1 ? current : (struct stat){0};
+}
+
+void share_refresh_if_overdue(void) {
+    if (coarse_now_ns() - refreshed_at_ns > OVERDUE_NS)
+        share_refresh();
 }

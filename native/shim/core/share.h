@@ -25,6 +25,8 @@ bool share_open(const char *stand_in_path);
 const char *share_ledger_path(void);
 
 void share_refresh(void);
+/* A shrink counts on the lower limit holding soon, even if the housekeeping thread is held up. */
+void share_refresh_if_overdue(void);
 int share_card_of_uuid(const char *uuid);
 
 #endif

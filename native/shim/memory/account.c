@@ -6,6 +6,7 @@
 #include "core/cards.h"
 #include "core/ledger.h"
 #include "core/process.h"
+#include "elastic/gate.h"
 #include "memory/pools.h"
 #include "nvml/self.h"
 
@@ -128,8 +129,10 @@ static bool try_to_begin(int card, uint64_t bytes) {
 bool account_begin(int card, uint64_t reserved_bytes) {
     if (card == NO_CARD || !ledger_join())
         return false;
-    if (reserved_bytes)
+    if (reserved_bytes) {
+        share_refresh_if_overdue();
         check_if_stale(card, reserved_bytes >= LARGE_BYTES ? 0 : SMALL_CHECK_PERIOD_NS);
+    }
     reserved_bytes = MIN(reserved_bytes, TOO_MANY_BYTES);
     if (try_to_begin(card, reserved_bytes))
         return true;
@@ -161,8 +164,11 @@ bool account_growth_fits(int card) {
 void account_update(int card) {
     share_refresh();
     ledger_clear_dead(card);
+    if (!gate_try_to_enter()) /* asked through NVML, which does not wake a parked process */
+        return;
     pools_follow_driver(card);
     check_if_stale(card, 0);
+    gate_leave();
 }
 
 struct usage account_usage(int card, uint64_t card_bytes) {

@@ -4,6 +4,7 @@
 #include "compute/timings.h"
 #include "core/ledger.h"
 #include "core/process.h"
+#include "elastic/turn.h"
 #include "memory/account.h"
 #include "memory/holdings.h"
 #include "nvml/self.h"
@@ -93,6 +94,9 @@ static void discharge(int card, CUcontext context) {
     int card = card_of_device(device);                                                                       \
     if (card == NO_CARD)                                                                                     \
         return call;                                                                                         \
+    TAKE_TURN_IN_SCOPE();                                                                                    \
+    if (!has_turn)                                                                                           \
+        return CUDA_ERROR_OUT_OF_MEMORY;                                                                     \
     self_connect(card);                                                                                      \
     LOCK_SCOPE(&cards[card].mutex);                                                                          \
     uint64_t reserved_bytes;                                                                                 \
@@ -169,6 +173,9 @@ HOOK(cuDevicePrimaryCtxRetain, CUcontext *context, CUdevice device) {
     int card = card_of_device(device);
     if (card == NO_CARD)
         return REAL(cuDevicePrimaryCtxRetain)(context, device);
+    TAKE_TURN_IN_SCOPE();
+    if (!has_turn)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     self_connect(card);
     LOCK_SCOPE(&cards[card].mutex);
     if (handle_map_find(&cards[card].charges, (uintptr_t)cards[card].primary))

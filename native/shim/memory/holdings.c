@@ -4,6 +4,7 @@
 
 #include "core/ledger.h"
 #include "core/process.h"
+#include "elastic/hazards.h"
 #include "memory/account.h"
 #include "nvml/self.h"
 
@@ -30,8 +31,10 @@ static void give_back(struct record record) {
         account_expect_in_nvml(record.card, -(int64_t)record.bytes);
     else
         ledger_adjust(record.card, -(int64_t)record.bytes);
-    if (record.managed)
+    if (record.managed) {
         account_expect_in_nvml(record.card, (int64_t)record.bytes);
+        hazard_count_managed(-1);
+    }
 }
 
 /* If the host has no memory for the record, the charge stands until the process ends. */
@@ -65,8 +68,10 @@ bool holding_reserve(struct change *change, enum holding_kind kind, uint64_t byt
 CUresult holding_created(struct change *change, CUresult result, uint64_t handle, uint64_t bytes) {
     if (!change->begun)
         return result;
-    if (result == CUDA_SUCCESS && change->record.managed)
+    if (result == CUDA_SUCCESS && change->record.managed) {
         account_expect_in_nvml(change->record.card, -(int64_t)bytes);
+        hazard_count_managed(1);
+    }
     account_end(change->record.card, change->record.bytes, result == CUDA_SUCCESS ? (int64_t)bytes : 0);
     change->record.handle = handle;
     change->record.bytes = bytes;

@@ -1,4 +1,5 @@
 /* The stream-ordered allocator. An allocation made during a capture belongs to the graph (graphs.c). */
+#include "elastic/hazards.h"
 #include "memory/account.h"
 #include "memory/holdings.h"
 #include "memory/pools.h"
@@ -10,6 +11,8 @@ static CUresult note_pool(CUresult result, const CUmemoryPool *pool, const CUmem
 }
 
 HOOK(cuMemPoolCreate, CUmemoryPool *pool, const CUmemPoolProps *properties) {
+    if (properties && properties->allocType == CU_MEM_ALLOCATION_TYPE_MANAGED)
+        hazard_note(HAZARD_MANAGED);
     return note_pool(REAL(cuMemPoolCreate)(pool, properties), pool,
                      properties ? &properties->location : NULL);
 }
@@ -25,6 +28,7 @@ HOOK_DEVICE_POOL(cuDeviceGetMemPool)
 
 #define HOOK_LOCATION_POOL(function)                                                                         \
     HOOK(function, CUmemoryPool *pool, CUmemLocation *location, int type) {                                  \
+        hazard_note(type == CU_MEM_ALLOCATION_TYPE_MANAGED ? HAZARD_MANAGED : HAZARD_NONE);                  \
         return note_pool(REAL(function)(pool, location, type), pool, location);                              \
     }
 

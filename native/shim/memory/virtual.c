@@ -7,6 +7,7 @@
 #include "core/cards.h"
 #include "core/handle_map.h"
 #include "core/process.h"
+#include "elastic/turn.h"
 #include "memory/account.h"
 
 typedef CUmemGenericAllocationHandle handle_t;
@@ -72,6 +73,9 @@ static void drop_reference(struct block *block) {
 HOOK(cuMemCreate, handle_t *handle, size_t bytes, const CUmemAllocationProp *properties,
      unsigned long long flags) {
     int card = properties ? card_of_location(properties->location) : NO_CARD;
+    TAKE_TURN_IN_SCOPE();
+    if (!has_turn)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     if (card != NO_CARD && !account_begin(card, bytes))
         return account_refuse(card);
     LOCK_SCOPE(&mutex);

@@ -2,11 +2,12 @@
 
 from gpupool.shim.counters import Counters, read_counters
 from gpupool.shim.install import install_shim, is_loaded_in
-from gpupool.shim.limits import Limits
+from gpupool.shim.limits import Elastic, Limits
 from gpupool.shim.tenant import Mount, host_environment, prepare_tenant, write_limits
 
 __all__ = [
     "Counters",
+    "Elastic",
     "Limits",
     "Mount",
     "host_environment",

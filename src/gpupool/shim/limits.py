@@ -16,9 +16,15 @@ MAX_CARDS = 16
 MAX_DRIVER_DIRS = 8
 MAX_DIR_BYTES = 511
 MAX_MEMORY_MIB = 2**24
+MAX_WAIT_S = 10**6
 
 _UUID = re.compile(r"GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DRIVER_VERSION = re.compile(r"[0-9]{1,9}(\.[0-9]{1,9}){1,2}")
+
+
+class Elastic(msgspec.Struct, frozen=True):
+    wait_s: float
+    agent_address: str  # as the tenant sees it: a path, or an abstract name after "@"
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -26,16 +32,19 @@ class Limits(msgspec.Struct, frozen=True):
     driver_version: str
     driver_dirs: tuple[str, ...]  # where libcuda.so.<driver_version> may be, as the tenant sees it
     lend_compute: bool = False  # may exceed its compute cap while the card has idle time
+    elastic: Elastic | None = None
 
 
 def encode_limits(limits: Limits) -> bytes:
     _check_driver(limits)
     _check_cards(limits.cards)
+    elastic = limits.elastic
     lines = [
         f"gpupool-limits {FORMAT_VERSION}",
         f"driver-version {limits.driver_version}",
         *(f"driver-dir {folder}" for folder in limits.driver_dirs),
         f"lend-compute {limits.lend_compute:d}",
+        *([f"elastic {round(elastic.wait_s * 1000)} {elastic.agent_address}"] if elastic else []),
         *(f"card {card.uuid} {card.memory_mib} {card.compute_percent or 100}" for card in limits.cards),
         "end",
     ]

@@ -2,6 +2,7 @@
 
 lib/            the shim              read-only
 limits/limits   the share             read-only, replaced by rename
+limits/turns    the agent's socket    for an elastic share in a container
 usage/ledger    what processes hold   written by the tenant, so never mapped or trusted here
 """
 
@@ -19,6 +20,8 @@ from gpupool.shim.limits import Limits, encode_limits
 
 # At the top of the tree, where no volume of the pod's own can cover it.
 CONTAINER_ROOT = "/.gpupool"
+SOCKET = "limits/turns"
+SOCKET_IN_CONTAINER = f"{CONTAINER_ROOT}/{SOCKET}"
 
 
 class Mount(msgspec.Struct, frozen=True):
