@@ -16,5 +16,5 @@ def test_a_pods_peak_follows_the_order_in_which_its_containers_start(tmp_path):
     store.add(tenant(container_grant(CARD, 1000, 40)))
     store.add(tenant(container_grant(CARD, 3000, 50, name="setup", role=Role.INIT)))
     enforcer = Enforcer(AgentSettings(), None, store, {UID: local_pod(init=["setup"])})
-    enforcer.follow_tenants(SimpleNamespace(driver_version="550.1", library_dirs=("/lib",)), {})
+    enforcer.follow_tenants(SimpleNamespace(driver_version="550.1", library_dirs=("/lib",)), {}, {})
     assert (enforcer.booked[CARD].memory_mib, enforcer.booked[CARD].compute_percent) == (3000, 50)

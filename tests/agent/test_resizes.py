@@ -59,7 +59,7 @@ class Node:
         self.machine.readings = {CARD: Reading(None, memory, lists_processes=True)}
         holders = {CARD: [Holder(pid, mib, UID, key) for pid, mib in memory.items()]}
         delivery = SimpleNamespace(driver_version="550.1", library_dirs=("/lib",))
-        self.enforcer.follow_tenants(delivery, self.resizes.review(holders, self.clock()))
+        self.enforcer.follow_tenants(delivery, self.resizes.review(holders, self.clock()), {})
         self.resizes.note_limits_in_force(self.enforcer.has_current_limits)
         return self.resizes.with_answers(await self.enforcer.enforce(holders))[0].resize
 

@@ -89,6 +89,7 @@ class Allocator:
             pod=pod.metadata.name,
             grant=container,
             device_ids=tuple(sorted(device_ids)),
+            started_with=container.cards[0] if container.elastic else None,
         )
         self._tenants.add(tenant)
         self._served_lately.add(tenant.key)

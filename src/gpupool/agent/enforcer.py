@@ -10,6 +10,7 @@ import msgspec
 
 from gpupool.agent.census import Holders
 from gpupool.agent.delivery import DriverDelivery
+from gpupool.agent.elastic.standing import Standing, busy_shares, within_turn
 from gpupool.agent.machine import Machine
 from gpupool.agent.pods import in_start_order
 from gpupool.agent.processes import unified_cgroup
@@ -21,8 +22,10 @@ from gpupool.kube.objects import Pod
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.model.grant import CardShare
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
-from gpupool.scheduling.compute import borrows_compute, with_compute_cap
-from gpupool.shim import Limits, write_limits
+from gpupool.scheduling.compute import borrows_compute
+from gpupool.scheduling.turns_compute import with_present_cap
+from gpupool.shim import Elastic, Limits, write_limits
+from gpupool.shim.tenant import SOCKET_IN_CONTAINER
 
 log = logging.getLogger(__name__)
 # The memory, by card, to which containers are held while a smaller size is tried out.
@@ -47,20 +50,24 @@ class Enforcer:
         # A restarted container has a new cgroup, so each is tried once for each size.
         self._driver_limits: dict[Key, dict[Path, tuple[tuple[CardShare, ...], bool]]] = {}
         self._trial_mib: TrialSizes = {}
+        self._elastic = Elastic(settings.elastic.wait_seconds, SOCKET_IN_CONTAINER)
+        self._standings: Mapping[Key, Standing] = {}
 
     def first_limits(self, tenant: Tenant, delivery: DriverDelivery) -> Limits:
         self._written.pop(tenant.key, None)
         live = [each for each in self._tenants if each.uid in self._pods or each.uid == tenant.uid]
         return self._limits(tenant, _bookings(in_start_order(live, self._pods)), delivery)
 
-    def follow_tenants(self, delivery: DriverDelivery, trial_mib: TrialSizes) -> None:
+    def follow_tenants(
+        self, delivery: DriverDelivery, trial_mib: TrialSizes, standings: Mapping[Key, Standing]
+    ) -> None:
         """A share with no compute figure gets what the others leave, so its limits change with them."""
         live = in_start_order((each for each in self._tenants if each.uid in self._pods), self._pods)
         shares = [tenant for tenant in live if not tenant.grant.whole]
-        written = self.live, self._written_for, len(self._written), self._trial_mib
-        if (live, delivery, len(shares), trial_mib) != written:
+        written = self.live, self._written_for, len(self._written), self._trial_mib, self._standings
+        if (live, delivery, len(shares), trial_mib, standings) != written:
             self.live, self.booked, self._written_for = live, _bookings(live), delivery
-            self._trial_mib = trial_mib
+            self._trial_mib, self._standings = trial_mib, standings
             self._rewrite_limits(shares, self.booked, delivery)
 
     def has_current_limits(self, key: Key) -> bool:
@@ -87,16 +94,20 @@ class Enforcer:
         trial_mib = self._trial_mib.get(tenant.key, {})
         return tuple(
             msgspec.structs.replace(share, memory_mib=trial_mib.get(share.uuid, share.memory_mib))
-            for share in tenant.grant.cards
+            for share in within_turn(tenant, self._standings)
         )
 
     def _limits(self, tenant: Tenant, booked: Mapping[str, Booking], delivery: DriverDelivery) -> Limits:
-        granted = self._held_to(tenant)
+        granted, elastic = self._held_to(tenant), tenant.grant.elastic
+        busy = busy_shares(self._standings, but=tenant.key)
         return Limits(
-            cards=tuple(with_compute_cap(share, booked[share.uuid]) for share in granted),
+            cards=tuple(
+                with_present_cap(share, booked[share.uuid], busy, elastic=elastic) for share in granted
+            ),
             driver_version=delivery.driver_version,
             driver_dirs=delivery.library_dirs,
             lend_compute=borrows_compute(granted, lending=self._lends),
+            elastic=self._elastic if elastic else None,
         )
 
     def _rewrite_limits(

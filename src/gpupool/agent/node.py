@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpupool.agent.allocator import Allocator
 from gpupool.agent.checkup import Checkup
 from gpupool.agent.delivery import DriverDelivery
 from gpupool.agent.device_access import DeviceAccess, Running, running_containers
+from gpupool.agent.elastic.node_turns import NodeTurns
 from gpupool.agent.enforcer import Enforcer
 from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.labels import node_labels
@@ -65,7 +66,8 @@ class NodeAgent:
         self.exporter = Exporter(node.metadata.name, machine, tenants)
         shim_dir = install_shim(state_dir / "shim")
         self._enforcer = Enforcer(settings, machine, tenants, self._pods.with_cards)
-        self._resizes = Resizes(machine, tenants, self._pods.with_cards)
+        self._turns = NodeTurns(settings, machine, tenants, self._pods, self._events, self._look_again.set)
+        self._resizes = Resizes(machine, tenants, self._pods.with_cards, parked_mib=self._turns.parked_mib)
         self.allocator = Allocator(
             api, kubelet, machine, tenants, self._enforcer, shim_dir, delivery, settings.dialects
         )
@@ -75,7 +77,7 @@ class NodeAgent:
                 resource,
                 plugin_dir,
                 self.allocator,
-                self._occupancy.wait_for_predecessors,
+                self._before_start,
                 self._look_again.set,
             )
             for resource in DEVICE_RESOURCES
@@ -139,16 +141,27 @@ class NodeAgent:
         await self._machine.refresh()
         await self._occupancy.take_census()
         pods, holders = dict(self._pods.with_cards), self._occupancy.holders
-        self._enforcer.follow_tenants(self.allocator.delivery, self._resizes.review(holders, began_at))
-        self._resizes.note_limits_in_force(self._enforcer.has_current_limits)
+        trial_mib, cards = self._resizes.review(holders, began_at), self._occupancy.cards()
+        self._turns.observe(began_at, cards, holders)
+        self._enforcer.follow_tenants(self.allocator.delivery, trial_mib, self._turns.arbiter.standings)
+        self._resizes.note_limits_in_force(
+            lambda key: self._enforcer.has_current_limits(key) and self._turns.has_its_room(key)
+        )
         return Look(
-            cards=self._occupancy.cards(),
+            cards=cards,
             readings=self._machine.readings,
             holders=holders,
             pods=pods,
             tenants=self._enforcer.live,
             booked=self._enforcer.booked,
-            states=self._resizes.with_answers(await self._enforcer.enforce(holders)),
+            states=self._resizes.with_answers(
+                self._turns.with_standings(await self._enforcer.enforce(holders))
+            ),
+        )
+
+    async def _before_start(self, device_ids: Sequence[str]) -> None:
+        await asyncio.gather(
+            self._turns.wait_for_way(device_ids), self._occupancy.wait_for_predecessors(device_ids)
         )
 
     def _running_containers(self) -> Iterable[Running]:

@@ -7,7 +7,7 @@ from gpupool.agent.exposition import Exposition, Family, labels
 from gpupool.agent.pods import LocalPod
 from gpupool.agent.usage import Look
 from gpupool.model.card import Card
-from gpupool.model.enforcement import Layer
+from gpupool.model.enforcement import ElasticState, Layer
 from gpupool.model.grant import ContainerGrant
 from gpupool.model.sizes import MIB
 from gpupool.model.usage import CardMode, CardUsage, TenantUsage, UnaccountedUse
@@ -18,13 +18,20 @@ UNHEALTHY = Family("gpupool_card_unhealthy_info", "Why the card takes no new ten
 MODE = Family("gpupool_card_mode", "Whether the card is held whole, shared or free.")
 TOTAL = Family("gpupool_card_memory_total_bytes", "Memory, less the driver's reserve.")
 GRANTABLE = Family("gpupool_card_grantable_memory_bytes", "Memory that can be granted.")
-CARD_GRANTED = Family("gpupool_card_memory_granted_bytes", "Memory booked by pods.")
+CARD_GRANTED = Family("gpupool_card_memory_granted_bytes", "Memory booked by pods, elastic shares aside.")
+CARD_ELASTIC = Family(
+    "gpupool_card_memory_elastic_bytes", "Memory granted to elastic shares, which take turns."
+)
 CARD_USED = Family("gpupool_card_memory_used_bytes", "Memory in use, by anyone.")
 UNATTRIBUTED = Family("gpupool_card_memory_unattributed_bytes", "Memory in use by no traced process.")
-CARD_COMPUTE_GRANTED = Family("gpupool_card_compute_granted_ratio", "Compute booked by pods.")
+CARD_COMPUTE_GRANTED = Family(
+    "gpupool_card_compute_granted_ratio", "Compute booked by pods, elastic shares aside."
+)
+CARD_COMPUTE_ELASTIC = Family("gpupool_card_compute_elastic_ratio", "Compute granted to elastic shares.")
 CARD_COMPUTE_USED = Family("gpupool_card_compute_used_ratio", "The part of the time in which a kernel ran.")
 
 INFO = Family("gpupool_container_info", "A container's kind of Grant, and what holds it to that.")
+STATE = Family("gpupool_container_state", "Whether an elastic share is active, idle, parked or waiting.")
 GRANTED = Family("gpupool_container_memory_granted_bytes", "Memory granted on the card.")
 USED = Family("gpupool_container_memory_used_bytes", "Memory that the container's processes hold.")
 COMPUTE_GRANTED = Family("gpupool_container_compute_granted_ratio", "Compute granted on the card.")
@@ -76,6 +83,8 @@ def _add_card(page: Exposition, of_card: str, card: Card, usage: CardUsage) -> N
 def _add_bookings(page: Exposition, of_card: str, card: Card, booked: Booking) -> None:
     page.add(CARD_GRANTED, of_card, _bytes(card.memory_mib if booked.whole_tenants else booked.memory_mib))
     page.add(CARD_COMPUTE_GRANTED, of_card, 1 if booked.whole_tenants else _ratio(booked.compute_percent))
+    page.add(CARD_ELASTIC, of_card, _bytes(booked.elastic_memory_mib))
+    page.add(CARD_COMPUTE_ELASTIC, of_card, _ratio(booked.elastic_compute_percent))
 
 
 def _info_labels(pod: LocalPod, grant: ContainerGrant, layer: Layer) -> str:
@@ -102,6 +111,8 @@ def _add_use(page: Exposition, own: str, use: TenantUsage) -> None:
     page.add(COMPUTE_USED, own, _ratio(use.compute_used_percent))
     page.add(THROTTLED, own, use.throttled_s)
     page.add(REFUSED, own, use.refused_allocations)
+    for state in ElasticState if use.state else ():
+        page.add(STATE, f"{own},{labels(state=state)}", int(state == use.state))
 
 
 def _add_unaccounted(page: Exposition, of_card: str, use: UnaccountedUse) -> None:

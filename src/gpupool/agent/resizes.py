@@ -44,9 +44,11 @@ class Resizes:
         tenants: TenantStore,
         pods: Mapping[str, Pod],
         clock: Callable[[], float] = time.monotonic,
+        parked_mib: Callable[[Key], int] = lambda _: 0,
     ) -> None:
         """`pods` is a live view of the node's unfinished pods, by UID."""
         self._machine, self._tenants, self._pods, self._clock = machine, tenants, pods, clock
+        self._parked_mib = parked_mib
         self._trials: dict[Key, _Trial] = {}
         # The pod and the record that each proposal was read from, so that a calm look decodes nothing.
         self._read: dict[Key, tuple[Pod, Tenant, Proposal | None]] = {}
@@ -55,8 +57,8 @@ class Resizes:
         """Returns the memory limits, below their Grants, to which containers are held for now."""
         trials, self._trials = self._trials, {}
         for tenant, proposal in self._follow_grants():
-            proposed = proposal and proposal.of(tenant.grant.container)
-            if proposal is None or proposed is None or proposed == tenant.grant:
+            proposed = proposal.of(tenant.grant.container) if proposal else None
+            if proposal is None or proposed is None or proposed.cards == tenant.grant.cards:
                 continue
             trial = trials.get(tenant.key)
             if trial is None or trial.proposal != proposal.id:
@@ -105,6 +107,8 @@ class Resizes:
     def _follow(self, tenant: Tenant, pod: Pod) -> tuple[Pod, Tenant, Proposal | None]:
         with suppress(stored.UnreadableError, KeyError):
             granted = (grant := pod.grant()) and grant.of(tenant.grant.container)
+            # A container that an earlier agent served has a shim that takes no turns.
+            granted = granted and msgspec.structs.replace(granted, elastic=tenant.grant.elastic)
             if granted and granted != tenant.grant:
                 tenant = msgspec.structs.replace(tenant, grant=granted)
                 self._tenants.add(tenant)
@@ -123,9 +127,10 @@ class Resizes:
         reading = self._machine.readings.get(uuid)
         if reading is None or not reading.lists_processes:
             return None
-        return memory_mib_of(
+        used_mib = memory_mib_of(
             [each for each in holders[uuid] if each.pod_uid == key[0] and each.tenant in (key, None)]
         )
+        return None if used_mib is None else used_mib + self._parked_mib(key)
 
 
 def _smaller_mib(granted: ContainerGrant, proposed: ContainerGrant) -> dict[str, int]:

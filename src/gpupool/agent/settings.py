@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from gpupool.dialects import DialectSettings
+from gpupool.shim.limits import MAX_WAIT_S
 
 
 class Delivery(StrEnum):
@@ -33,6 +34,17 @@ class HealthSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     ignored_xids: frozenset[int] = frozenset()
 
 
+class ElasticTerms(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    idle_seconds: Annotated[float, msgspec.Meta(ge=0, le=MAX_WAIT_S)] = 30
+    wait_seconds: Annotated[float, msgspec.Meta(ge=1, le=MAX_WAIT_S)] = 300
+    parking: bool = False
+
+
+class ElasticSettings(ElasticTerms, frozen=True, kw_only=True):
+    # Well above the kubelet's default threshold for evictions, 100 MiB.
+    host_margin_mib: Annotated[int, msgspec.Meta(ge=0)] = msgspec.field(default=1024, name="hostMarginMiB")
+
+
 class AgentSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
     namespace: str = "gpupool-system"
     # Where the node's root is mounted. `state_dir` and `kubelet_dir` are mounted at their own paths.
@@ -44,4 +56,5 @@ class AgentSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", f
     compute_mode: ComputeMode = ComputeMode.CAP
     watchdog: WatchdogSettings = WatchdogSettings()
     health: HealthSettings = HealthSettings()
+    elastic: ElasticSettings = ElasticSettings()
     dialects: DialectSettings = DialectSettings()

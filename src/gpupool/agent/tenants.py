@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpupool.files import write_atomically
 from gpupool.model import stored
-from gpupool.model.grant import ContainerGrant
+from gpupool.model.grant import CardShare, ContainerGrant
 
 log = logging.getLogger(__name__)
 RECORD = "tenant.json"
@@ -21,6 +21,8 @@ class Tenant(stored.Stored, frozen=True, kw_only=True):
     pod: str
     grant: ContainerGrant
     device_ids: tuple[str, ...] = ()
+    # Of an elastic container: the size that its variables name, which no resize changes.
+    started_with: CardShare | None = None
 
     @property
     def key(self) -> Key:

@@ -42,8 +42,9 @@ def card_usages(
     for tenant in _present_tenants(look):
         for share in tenant.grant.cards:
             tenants_by_card.setdefault(share.uuid, []).append(tenant)
+    states = {(each.pod_uid, each.container): each for each in look.states if each.state}
     return tuple(
-        _CardTally(look, card.uuid, sensors.get(card.uuid, Sensors())).usage(
+        _CardTally(look, card.uuid, sensors.get(card.uuid, Sensors()), states).usage(
             tenants_by_card.get(card.uuid, ()), counters_of
         )
         for card in look.cards
@@ -60,7 +61,8 @@ def _present_tenants(look: Look) -> list[Tenant]:
 
 
 class _CardTally:
-    def __init__(self, look: Look, uuid: str, sensors: Sensors) -> None:
+    def __init__(self, look: Look, uuid: str, sensors: Sensors, states: Mapping[Key, TenantState]) -> None:
+        self._states = states
         self._uuid, self._sensors, self._reading = uuid, sensors, look.readings[uuid]
         self._booked = look.booked.get(uuid, NOTHING)
         self._holders = look.holders[uuid]
@@ -97,6 +99,7 @@ class _CardTally:
     def _tenant(self, tenant: Tenant, counters: Counters | None) -> TenantUsage:
         holders = self._by_tenant.get(tenant.key, ())
         known = bool(holders) or self._in_doubt.isdisjoint((None, tenant.uid))
+        state = self._states.get(tenant.key)
         return TenantUsage(
             namespace=tenant.namespace,
             pod=tenant.pod,
@@ -106,6 +109,8 @@ class _CardTally:
             compute_used_percent=self._compute_percent(holders) if known else None,
             throttled_s=counters.throttled_s if counters else None,
             refused_allocations=counters.refused_allocations if counters else None,
+            state=state.state if state else None,
+            note=state.note if state else None,
         )
 
     def _stranger(self, stranger: Stranger, holders: Sequence[Holder]) -> UnaccountedUse:

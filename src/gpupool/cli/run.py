@@ -1,9 +1,11 @@
+import math
 import sys
 from functools import partial
 from pathlib import Path
 
 import click
 
+from gpupool.agent.settings import ElasticTerms
 from gpupool.cli.sites import find_site, simulate_option
 from gpupool.dialects import DialectSettings
 from gpupool.local.child import run_to_end
@@ -11,9 +13,10 @@ from gpupool.local.share import Share
 from gpupool.model.quantity import parse_quantity
 from gpupool.model.request import CardFilter, ContainerRequest, Request
 from gpupool.model.sizes import MIB
-from gpupool.shim.limits import MAX_CARDS, MAX_MEMORY_MIB
+from gpupool.shim.limits import MAX_CARDS, MAX_MEMORY_MIB, MAX_WAIT_S
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
+TERMS = ElasticTerms()
 
 
 def _memory_mib(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -45,6 +48,20 @@ def _memory_mib(_context: click.Context, _option: click.Parameter, text: str | N
 )
 @click.option("--lend-compute", is_flag=True, help="Go past --compute while the card has idle time.")
 @click.option("--wait", is_flag=True, help="Wait for room instead of failing.")
+@click.option("--elastic", is_flag=True, help="Hold the cards only while in use, and take turns with others.")
+@click.option("--park", is_flag=True, help="With --elastic: when idle, may be moved to host memory.")
+@click.option(
+    "--idle-seconds",
+    type=click.FloatRange(0, MAX_WAIT_S),
+    metavar="S",
+    help=f"With --elastic: until an unused share is lent out.  [default: {TERMS.idle_seconds}]",
+)
+@click.option(
+    "--wait-seconds",
+    type=click.FloatRange(1, MAX_WAIT_S),
+    metavar="S",
+    help=f"With --elastic: how long a CUDA call waits for its turn.  [default: {TERMS.wait_seconds}]",
+)
 @click.option(
     "--on-overrun",
     type=click.Choice(["report", "kill"]),
@@ -61,6 +78,10 @@ def command(
     models: tuple[str, ...],
     lend_compute: bool,
     wait: bool,
+    elastic: bool,
+    park: bool,
+    idle_seconds: float | None,
+    wait_seconds: float | None,
     on_overrun: str,
     simulate: str | None,
     argv: tuple[str, ...],
@@ -80,14 +101,26 @@ def command(
         compute_percent=compute,
         implied_memory_percent=compute or DialectSettings().unsized_memory_percent,
     )
-    share = Share(find_site(simulate), Path(argv[0]).name, _tell, lend_compute=lend_compute)
+    terms = _terms(elastic, park, idle_seconds=idle_seconds, wait_seconds=wait_seconds)
+    share = Share(find_site(simulate), Path(argv[0]).name, _tell, lend_compute=lend_compute, terms=terms)
     try:
         environment = share.acquire(
-            Request(containers=(container,), cards=CardFilter(models=models)), wait=wait
+            Request(containers=(container,), cards=CardFilter(models=models), elastic=elastic), wait=wait
         )
         sys.exit(_run(argv, environment, partial(share.follow_agent, kill_on_overrun=on_overrun == "kill")))
     finally:
         share.release()
+
+
+def _terms(elastic: bool, park: bool, **seconds: float | None) -> ElasticTerms:
+    given = {name: value for name, value in seconds.items() if value is not None}
+    if (park or given) and not elastic:
+        raise click.UsageError(
+            "--park, --idle-seconds and --wait-seconds are for elastic shares. Add --elastic."
+        )
+    if any(map(math.isnan, given.values())):
+        raise click.UsageError("nan is not a time. Give a number of seconds.")
+    return ElasticTerms(parking=park, **given)
 
 
 def _run(argv: tuple[str, ...], environment: dict[str, str], meanwhile: partial[None]) -> int:

@@ -3,7 +3,6 @@
 import asyncio
 import errno
 import socket
-import struct
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -11,18 +10,19 @@ from pathlib import Path
 
 import msgspec
 
+from gpupool.agent.elastic.tenant_socket import peer_of
 from gpupool.agent.machine import Machine
 from gpupool.agent.nvml import Driver, DriverError
 from gpupool.agent.settings import HealthSettings
 from gpupool.errors import GpupoolError
 from gpupool.local import protocol
 from gpupool.local.claims import agent_address, pool_name, read_claims
+from gpupool.local.elastic import new_arbiter
 from gpupool.local.workstation import Session, Workstation
 
 LOOK_S = 0.5
 IDLE_S = 3
 BACKLOG = 1024
-PEER_CREDENTIALS = struct.Struct("iII")
 
 
 def serve(nvml: Path, state_dir: Path, driver: Callable[[], AbstractContextManager[object]]) -> None:
@@ -40,7 +40,7 @@ def serve(nvml: Path, state_dir: Path, driver: Callable[[], AbstractContextManag
             stack.enter_context(driver())
             machine = Machine(Driver(nvml), state_dir, HealthSettings())
             # A copy, so that the name stays ours until the driver has been left.
-            asyncio.run(_Agent(Workstation(machine, pool), pool).serve(listener.dup()))
+            asyncio.run(_Agent(machine, pool, state_dir).serve(listener.dup()))
         except GpupoolError as error:
             _refuse_callers(listener, str(error))
 
@@ -56,8 +56,10 @@ def _refuse_callers(listener: socket.socket, message: str) -> None:
 
 
 class _Agent:
-    def __init__(self, workstation: Workstation, pool: str) -> None:
-        self._workstation, self._pool = workstation, pool
+    def __init__(self, machine: Machine, pool: str, state_dir: Path) -> None:
+        self._look_again, self._looking = asyncio.Event(), asyncio.Lock()
+        arbiter = new_arbiter(state_dir, machine.driver.version, self._look_again.set)
+        self._workstation, self._pool = Workstation(machine, pool, arbiter), pool
         self._attached: dict[Session, tuple[asyncio.StreamWriter, protocol.Update | None]] = {}
 
     async def serve(self, listener: socket.socket) -> None:
@@ -71,26 +73,27 @@ class _Agent:
         xids = asyncio.create_task(machine.watch_xids())
         busy_at = time.monotonic()
         while time.monotonic() - busy_at < IDLE_S:
-            await asyncio.sleep(LOOK_S)
+            self._look_again.clear()
             await self._look()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._look_again.wait(), LOOK_S)
             if self._workstation.sessions or read_claims(self._pool):
                 busy_at = time.monotonic()
         server.close()
         xids.cancel()
 
     async def _look(self) -> None:
-        await self._workstation.machine.refresh()
-        self._workstation.take_stock()
+        async with self._looking:  # so that no reading is taken for newer than it is
+            began_at = time.monotonic()
+            await self._workstation.machine.refresh()
+        self._workstation.take_stock(began_at)
         for session, (writer, last) in self._attached.items():
             if session.tenant and (update := self._workstation.update_for(session.tenant)) != last:
                 writer.write(protocol.line(update))
                 self._attached[session] = writer, update
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = writer.get_extra_info("socket").getsockopt(
-            socket.SOL_SOCKET, socket.SO_PEERCRED, PEER_CREDENTIALS.size
-        )
-        session = Session(*PEER_CREDENTIALS.unpack(peer)[:2])
+        session = Session(*peer_of(writer.get_extra_info("socket")))
         self._workstation.sessions.add(session)
         try:
             while text := await reader.readline():
@@ -103,13 +106,15 @@ class _Agent:
         finally:
             self._workstation.sessions.discard(session)
             self._attached.pop(session, None)
+            self._look_again.set()
             writer.close()
 
     async def _answer(
         self, session: Session, question: protocol.Question, writer: asyncio.StreamWriter
     ) -> None:
         if isinstance(question, protocol.Attach):
-            session.hold(question.share_id, question.cards, question.program)
+            session.hold(question.share_id, question.cards, question.elastic)
+            session.program = question.program
             self._attached[session] = writer, None
         # Nothing awaits between this look and the grant, so no room is given twice.
         await self._look()
@@ -118,5 +123,5 @@ class _Agent:
         elif isinstance(question, protocol.Ask):
             answer = self._workstation.grant(question.request)
             if isinstance(answer, protocol.Granted):
-                session.hold(question.share_id, answer.cards)
+                session.hold(question.share_id, answer.cards, answer.elastic)
             writer.write(protocol.line(answer))

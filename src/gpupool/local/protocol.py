@@ -23,6 +23,7 @@ class Attach(msgspec.Struct, tag=True):
     share_id: ShareId
     cards: Annotated[tuple[CardShare, ...], msgspec.Meta(min_length=1)]
     program: str
+    elastic: bool = False
 
 
 class Show(msgspec.Struct, tag=True):
@@ -32,6 +33,7 @@ class Show(msgspec.Struct, tag=True):
 class Granted(msgspec.Struct, tag=True):
     cards: tuple[CardShare, ...]
     driver_version: str
+    elastic: bool = False  # never from an agent of an earlier release
 
 
 class Refused(msgspec.Struct, tag=True):
@@ -45,6 +47,11 @@ class Update(msgspec.Struct, tag=True):
     cards: tuple[CardShare, ...]
     overrun: str | None = None
     pids: tuple[int, ...] = ()
+    # Of an elastic share that is in the way: the cause, and its GPU processes.
+    must_leave: str | None = None
+    leaving_pids: tuple[int, ...] = ()
+    # Of a reserved share: elastic ones are still in its memory.
+    awaits_room: bool = False
 
 
 class Shown(msgspec.Struct, tag=True):

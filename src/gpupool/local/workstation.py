@@ -7,24 +7,29 @@ from pathlib import Path
 
 import msgspec
 
+from gpupool.agent.elastic.arbiter import Arbiter
+from gpupool.agent.elastic.standing import busy_shares
 from gpupool.agent.machine import Machine
 from gpupool.agent.settings import WatchdogSettings
 from gpupool.agent.tenants import Key, Tenant
 from gpupool.agent.watchdog import Use, Watchdog, measure, memory_maps
 from gpupool.local import protocol
-from gpupool.local.claims import read_claims
+from gpupool.local.claims import read_claims, read_elastic_claims
+from gpupool.local.elastic import survey
 from gpupool.local.lineage import ancestor_among
 from gpupool.model.enforcement import TenantState
 from gpupool.model.grant import CardShare, ContainerGrant, Grant
 from gpupool.model.request import Request
 from gpupool.overview.report import Report, TenantRow, card_row
-from gpupool.scheduling.compute import with_compute_cap
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.node_search import fit_on_node
 from gpupool.scheduling.refusal import explain
 from gpupool.scheduling.settings import PlacementSettings
+from gpupool.scheduling.turns_compute import with_present_cap
 
 SETTINGS = PlacementSettings()
+# A share keeps its key, and so its turn, whether or not its `gpupool run` is connected.
+CONTAINER = "main"
 
 
 @dataclass(eq=False)
@@ -34,18 +39,20 @@ class Session:
     pid: int
     uid: int
     tenant: Tenant | None = None
+    program: str = ""
 
-    def hold(self, share_id: str, cards: tuple[CardShare, ...], program: str = "") -> None:
+    def hold(self, share_id: str, cards: tuple[CardShare, ...], elastic: bool) -> None:
         try:
             user = pwd.getpwuid(self.uid).pw_name
         except KeyError:
             user = str(self.uid)
-        grant = ContainerGrant(container="".join(filter(str.isprintable, program)), cards=cards)
+        grant = ContainerGrant(container=CONTAINER, cards=cards, elastic=elastic)
         self.tenant = Tenant(uid=share_id, namespace=user, pod=str(self.pid), grant=grant)
 
 
 class Workstation:
-    def __init__(self, machine: Machine, pool: str) -> None:
+    def __init__(self, machine: Machine, pool: str, arbiter: Arbiter) -> None:
+        self._arbiter = arbiter
         self.machine, self._pool, self._name = machine, pool, socket.gethostname()
         self.sessions: set[Session] = set()
         self._watchdog = Watchdog(WatchdogSettings())
@@ -54,7 +61,9 @@ class Workstation:
         self._uses: dict[Key, Use] = {}
         self._states: dict[Key, TenantState] = {}
 
-    def take_stock(self) -> None:
+    def take_stock(self, began_at: float) -> None:
+        """`began_at` is from before the cards were read."""
+        elastic = read_elastic_claims(self._pool)
         attached = {session.tenant.uid: session.tenant for session in self.sessions if session.tenant}
         # A caller from another PID namespace has PID 0, and its processes cannot be traced.
         by_pid = {session.pid: session.tenant for session in self.sessions if session.tenant and session.pid}
@@ -64,7 +73,7 @@ class Workstation:
                 uid=share_id,
                 namespace="?",
                 pod=share_id,
-                grant=ContainerGrant(container="?", cards=tuple(cards)),
+                grant=ContainerGrant(container=CONTAINER, cards=tuple(cards), elastic=share_id in elastic),
             )
             for share_id, cards in read_claims(self._pool).items()
             if share_id not in attached
@@ -78,16 +87,17 @@ class Workstation:
         self._uses = measure(self.machine, owner_of)
         self._states = self._watchdog.inspect([s.tenant for s in self.sessions if s.tenant], self._uses)
         self._ledger = Ledger()
-        cards = (
+        cards = tuple(
             self.machine.card(uuid, self._unaccounted_mib(uuid, detached)) for uuid in self.machine.facts
         )
-        self._ledger.set_cards(self._name, tuple(cards))
+        self._ledger.set_cards(self._name, cards)
+        self._arbiter.observe(survey(self._pool, began_at, cards, self._tenants, elastic, self._uses))
         for tenant in self._tenants:
             self._ledger.hold(tenant.uid, Grant(node=self._name, containers=(tenant.grant,)))
 
     def grant(self, request: Request) -> protocol.Granted | protocol.Refused:
         if grant := fit_on_node(self._ledger, request, self._name, SETTINGS):
-            return protocol.Granted(grant.containers[0].cards, self.machine.driver.version)
+            return protocol.Granted(grant.containers[0].cards, self.machine.driver.version, request.elastic)
         empty = Ledger()
         cards = self._ledger.cards(self._name)
         empty.set_cards(
@@ -97,20 +107,28 @@ class Workstation:
         return protocol.Refused(str(refusal), fit_on_node(empty, request, self._name, SETTINGS) is not None)
 
     def update_for(self, tenant: Tenant) -> protocol.Update:
+        standings, elastic = self._arbiter.standings, tenant.grant.elastic
+        busy = busy_shares(standings, but=tenant.key)
         cards = (
-            with_compute_cap(share, self._ledger.booked(self._name, share.uuid))
+            with_present_cap(share, self._ledger.booked(self._name, share.uuid), busy, elastic=elastic)
             for share in tenant.grant.cards
         )
         overrun = self._states[tenant.key].overrun
+        must_leave = standings[tenant.key].must_leave if tenant.key in standings else None
         return protocol.Update(
-            tuple(cards), overrun, tuple(sorted(self._uses[tenant.key].pids)) if overrun else ()
+            tuple(cards),
+            overrun,
+            tuple(sorted(self._uses[tenant.key].pids)) if overrun else (),
+            must_leave=must_leave,
+            leaving_pids=tuple(sorted(self._arbiter.pids(tenant.key))) if must_leave else (),
+            awaits_room=not elastic and self._arbiter.owes(share.uuid for share in tenant.grant.cards),
         )
 
     def report(self) -> Report:
         rows = []
         for card in self._ledger.cards(self._name):
             tenants = [
-                TenantRow.of(tenant.namespace, tenant.pod, tenant.grant, share, self._states.get(tenant.key))
+                self._row(tenant, share)
                 for tenant in self._tenants
                 for share in tenant.grant.cards
                 if share.uuid == card.uuid
@@ -118,12 +136,24 @@ class Workstation:
             rows.append(card_row(self._name, card, self._ledger.booked(self._name, card.uuid), tenants))
         return Report(cards=rows)
 
+    def _row(self, tenant: Tenant, share: CardShare) -> TenantRow:
+        program = next((each.program for each in self.sessions if each.tenant is tenant), "?")
+        grant = msgspec.structs.replace(tenant.grant, container="".join(filter(str.isprintable, program)))
+        state = self._states.get(tenant.key)
+        if state and (standing := self._arbiter.standings.get(tenant.key)):
+            state = standing.added_to(state)
+        return TenantRow.of(tenant.namespace, tenant.pod, grant, share, state)
+
+    def _may_hold_mib(self, tenant: Tenant, uuid: str) -> int:
+        standing = self._arbiter.standings.get(tenant.key)
+        return standing.held.get(uuid, 0) if standing else tenant.grant.memory_mib_on(uuid)
+
     def _unaccounted_mib(self, uuid: str, detached: list[Tenant]) -> int:
         """Inside a container, NVML's PIDs are the host's or are hidden. Memory that cannot be traced is
         taken to be that of the shares with no traced process, as far as their Grants go."""
 
         def granted_mib(tenants: list[Tenant]) -> int:
-            return sum(tenant.grant.memory_mib_on(uuid) for tenant in tenants)
+            return sum(self._may_hold_mib(tenant, uuid) for tenant in tenants)
 
         reading = self.machine.readings[uuid]
         traced_mib = sum(mib or 0 for pid, mib in reading.memory_by_pid.items() if _is_gpu_process(pid))

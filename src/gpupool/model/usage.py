@@ -24,6 +24,9 @@ class TenantUsage(msgspec.Struct, frozen=True, kw_only=True):
     compute_used_percent: float | None = None
     throttled_s: float | None = None
     refused_allocations: int | None = None
+    # Of an elastic share: an ElasticState, and why it cannot be parked or what it waits for.
+    state: str | None = None
+    note: str | None = None
 
 
 class UnaccountedUse(msgspec.Struct, frozen=True, kw_only=True):

@@ -39,6 +39,9 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     compute_used_percent: float | None = None
     throttled_s: float | None = None
     refused_allocations: int | None = None
+    # Of an elastic share: an ElasticState, and why it cannot be parked or what it waits for.
+    state: str | None = None
+    note: str | None = None
 
     @classmethod
     def of(
@@ -65,6 +68,8 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             compute_used_percent=usage.compute_used_percent if usage else None,
             throttled_s=usage.throttled_s if usage else None,
             refused_allocations=usage.refused_allocations if usage else None,
+            state=state.state if state else None,
+            note=state.note if state else None,
         )
 
 

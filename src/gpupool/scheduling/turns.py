@@ -83,6 +83,12 @@ class Turns(Generic[K]):
     def withdraw(self, key: K) -> None:
         self.seats[key].asked_at = None
 
+    def give_up(self, key: K) -> None:
+        """It starts over, so as to queue for a new size as a whole."""
+        self.withdraw(key)
+        if not self.seats[key].on_card:
+            self._release(self.seats[key])
+
     def observe(
         self, key: K, *, on_card: bool, quiet_since: float | None = None, parked: bool = False
     ) -> None:

@@ -1,0 +1,40 @@
+"""Who holds what, written before anyone is told, so that the next agent does not lend it again."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpupool.agent.tenants import Key
+from gpupool.model import stored
+from gpupool.scheduling.turns import Sizes
+
+log = logging.getLogger(__name__)
+
+
+class _Entries(stored.Stored, frozen=True, kw_only=True):
+    held: list[tuple[Key, dict[str, int]]]
+
+
+class Journal:
+    """Without it, NVML and the processes' own reports still show all but a turn that has only just begun."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.held: Mapping[Key, Sizes] = {}
+        try:
+            self.held = dict(stored.decode(path.read_bytes(), _Entries).held)
+        except FileNotFoundError:
+            pass
+        except (OSError, stored.UnreadableError) as error:
+            log.warning("ignoring %s: %s", path, error)
+
+    def write(self, held: Mapping[Key, Sizes]) -> None:
+        """No fsync, which would delay a waking: no turn outlives the machine."""
+        if held == self.held:
+            return
+        self.held, partial = held, self._path.with_suffix(".partial")
+        try:
+            partial.write_text(stored.encode(_Entries(held=[(key, dict(held[key])) for key in held])))
+            partial.replace(self._path)
+        except OSError as error:
+            log.error("writing %s: %s", self._path, error)
