@@ -33,6 +33,17 @@ limits:
     toleranceMiB: 128
     graceSeconds: 5
 
+# Shares that hold their cards only while in use; see docs/elastic.md.
+elastic:
+  # An unused share is lent out after this long.
+  idleSeconds: 30
+  # A CUDA call waits this long for its turn, and then fails with out of memory.
+  waitSeconds: 300
+  # Move idle programs' GPU state to host memory. Needs driver 570, and has not been tried on a real card.
+  parking: false
+  # Memory that a parking must leave available on the node. Keep it above the kubelet's eviction threshold.
+  hostMarginMiB: 1024
+
 # Match these to the system that the manifests were written for.
 dialects:
   # A share that names no size gets 1/sharesPerCard of a card's memory.

@@ -15,6 +15,7 @@ preemption:
 admission:
   refuseUnmeteredAccess: false
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
+elastic: {idleSeconds: 30, waitSeconds: 300, parking: false, hostMarginMiB: 1024}
 portal:
   enabled: true
   existingSecret: ""

@@ -1,7 +1,9 @@
+{{- include "gpupool.defaults" . -}}
 {{- $agent := .Values.agent }}
 {{- $settings := pick $agent "driverDelivery" "driverRoot" "kubeletDir" "stateDir" "health" }}
 {{- $_ := set $settings "computeMode" .Values.limits.computeMode }}
 {{- $_ = set $settings "watchdog" (omit .Values.limits.watchdog "policy") }}
+{{- $_ = set $settings "elastic" .Values.elastic }}
 {{- $settings = merge $settings (dict "namespace" .Release.Namespace "dialects" .Values.dialects) | toJson }}
 apiVersion: v1
 kind: ConfigMap
