@@ -11,7 +11,7 @@ from pathlib import Path
 from gpupool.agent.nvml import Driver
 from gpupool.local.site import find_nvml
 from gpupool.simulated_driver import client
-from tests.gpu import telemetry
+from tests.gpu import parking, telemetry
 from tests.gpu.bench import PROGRAMS, SkippedError, require
 
 SHARE_MIB = 4096
@@ -107,6 +107,14 @@ def training_step(bench):
     require(loss < MAX_STEP_LOSS_PERCENT, f"an uncapped step is {loss}% slower")
 
 
+def park(kind, gib, bench):
+    if kind == "torch":
+        require_framework(bench, kind)
+    elif gib > 1 and not bench.simulated and importlib.util.find_spec("torch"):
+        raise SkippedError("to save time, since PyTorch is parked at this size")
+    parking.park(driver(), kind, gib, bench)
+
+
 _calibration = []
 
 
@@ -149,6 +157,12 @@ CHECKS = [
     ("links", 20, lambda bench: telemetry.links(driver(), bench)),
     ("lookups-after-init", 40, lookups_after_init),
     *((name, 60, partial(framework, name, {})) for name in ("torch", "cupy", "jax", "triton")),
+    ("checkpoint-calls", 40, lambda bench: parking.checkpoint_calls(driver(), bench)),
+    *(
+        (f"park-{kind}-{gib}gi", 60 + 3 * gib, partial(park, kind, gib))
+        for gib in (1, 8, 32)
+        for kind in ("driver", "torch")
+    ),
     ("allocation-paths", 60, partial(allocation_paths, [])),
     ("allocation-paths-looked-up", 60, partial(allocation_paths, ["--looked-up"])),
     ("killed-process", 30, killed_process),
@@ -161,4 +175,9 @@ CHECKS = [
         (name, 40, partial(framework, "torch", {"PYTORCH_CUDA_ALLOC_CONF": setting}))
         for name, setting in ALLOCATORS.items()
     ),
+    # Last, because each may leave a process stuck in the driver.
+    ("checkpoint-exit", 20, lambda bench: parking.exit_while_parked(driver(), bench)),
+    ("checkpoint-full-card", 30, lambda bench: parking.restore_on_a_full_card(driver(), bench)),
+    ("checkpoint-managed", 20, lambda bench: parking.unsaveable_memory(driver(), "managed", bench)),
+    ("checkpoint-ipc", 20, lambda bench: parking.unsaveable_memory(driver(), "ipc", bench)),
 ]
