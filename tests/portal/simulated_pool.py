@@ -18,6 +18,7 @@ NO_ROOM = "0/2 nodes are available: 2 InsufficientMemory: asks 40 GiB on one car
 class SimulatedPool:
     def __init__(self):
         self.nodes, self.usages, self.pods, self.silent = {}, {}, {}, set()
+        self.quotas = None  # as in a cluster without the CRD
         self._random = random.Random(1)
 
     def add_node(self, name, cards=2, model="Tesla T4", memory_mib=16000):
@@ -31,18 +32,21 @@ class SimulatedPool:
         used = [{"uuid": card["uuid"], "tenants": [], "unaccounted": [], **idle} for card in listed]
         self.usages[name] = {"version": 1, "node": name, "cards": used}
 
-    def add_tenant(self, name, node, index, granted, used, *, namespace="team", owner=None, whole=False):
-        """`granted` and `used` are (MiB, percent)."""
+    def add_tenant(
+        self, name, node, index, granted, used, *, namespace="team", owner=None, whole=False, **standing
+    ):
+        """`granted` and `used` are (MiB, percent). A `state`, with or without a `note`, makes it elastic."""
         card = self.usages[node]["cards"][index]
         share = CardShare(uuid=card["uuid"], memory_mib=granted[0], compute_percent=granted[1])
-        grant = Grant(node=node, containers=(ContainerGrant(container="main", whole=whole, cards=(share,)),))
+        own = ContainerGrant(container="main", whole=whole, elastic=bool(standing), cards=(share,))
+        grant = Grant(node=node, containers=(own,))
         pod = self._add_pod(name, namespace, owner, granted[0])
         pod["metadata"]["annotations"][names.GRANT_ANNOTATION] = stored.encode(grant)
         pod["spec"]["nodeName"], pod["status"]["phase"] = node, "Running"
         uid = pod["metadata"]["uid"]
         state = {"podUID": uid, "container": "main", "layer": "card" if whole else "shim"}
-        self.nodes[node]["status"]["tenants"].append(state)
-        who = {"namespace": namespace, "pod": name, "pod_uid": uid, "container": "main"}
+        self.nodes[node]["status"]["tenants"].append(state | standing)
+        who = {"namespace": namespace, "pod": name, "pod_uid": uid, "container": "main"} | standing
         card["tenants"].append(who | _use(card, used) | {"throttled_s": 12.5, "refused_allocations": 0})
         return pod
 
@@ -56,6 +60,14 @@ class SimulatedPool:
         pod = self._add_pod(name, namespace, owner, 40960)
         pod["status"]["conditions"] = [{"type": "PodScheduled", "message": reason}]
         return pod
+
+    def add_quota(self, namespace, name, status=None, **spec):
+        metadata = {"namespace": namespace, "name": name, "uid": self._uid()}
+        self.quotas = [*(self.quotas or ()), {"metadata": metadata, "spec": spec, "status": status}]
+        return self.quotas[-1]
+
+    def cordon(self, node, index):
+        self.nodes[node]["status"]["cards"][index]["cordoned"] = True
 
     def break_card(self, node, index, reason="Xid 79: it has fallen off the bus"):
         self.nodes[node]["status"]["cards"][index] |= {"healthy": False, "unhealthyReason": reason}
@@ -148,4 +160,33 @@ def four_cards():
     pool.add_tenant("train-xw2z4", "node2", 1, (24000, 100), (20000, 90), owner=("Job", "train"), whole=True)
     pool.add_outsider("node2", 0, "docker-container", "jupyter", (6000, 0))
     pool.add_pending("web-7d9c-npqrs", owner=web)
+    return pool
+
+
+def teams():
+    """A card on which four elastic tenants take turns, a cordoned one, a free one, and quotas."""
+    pool = SimulatedPool()
+    pool.add_node("node1", cards=3)
+    pool.add_tenant("api", "node1", 0, (4000, 30), (3000, 20), namespace="serving")
+    for name, granted, used, standing in (
+        ("ada", (8000, 50), (6000, 40), {"state": "active"}),
+        ("bo", (6000, 50), (0, 0), {"state": "parked"}),
+        (
+            "cy",
+            (8000, 40),
+            (0, 0),
+            {"state": "waiting", "note": "waits for 7.8 GiB on its card, and is next"},
+        ),
+        ("di", (2000, None), (0, 0), {"state": "idle"}),
+    ):
+        pool.add_tenant(name, "node1", 0, granted, used, namespace="research", **standing)
+    pool.cordon("node1", 1)
+    pool.add_pending("big", namespace="research")
+    status = {
+        "used": {"cards": 1.53, "memory": "24000Mi", "compute": 153},
+        "borrowed": {"cards": 0.53, "memory": "0Mi", "compute": 0},
+        "pendingPods": 1,
+    }
+    pool.add_quota("research", "gpus", status, guarantee={"cards": 1}, ceiling={"cards": 2, "memory": "32Gi"})
+    pool.add_quota("newcomers", "t4", model="T4", guarantee={"memory": "8Gi"})
     return pool

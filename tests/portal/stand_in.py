@@ -22,6 +22,7 @@ from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import Credentials
 from gpupool.kube.gpu_nodes import GPU_NODES
 from gpupool.kube.objects import PODS, leases_path
+from gpupool.kube.quotas import GPU_QUOTAS
 from gpupool.overview.agents import directly
 from gpupool.overview.live import LiveView
 from gpupool.portal.access.gate import Gate
@@ -44,6 +45,7 @@ class StandIn:
         self.watchers, self.down, self._secret_version = defaultdict(list), False, 0
         self._lists = {
             GPU_NODES: lambda: list(pool.nodes.values()),
+            GPU_QUOTAS: lambda: pool.quotas,
             PODS: lambda: list(pool.pods.values()),
             f"/api/v1/namespaces/{SYSTEM}/pods": pool.agents,
             leases_path(SYSTEM): pool.leases,
@@ -69,6 +71,8 @@ class StandIn:
         if "watch" in request.query:
             return await self._watch(request)
         items, start = self._lists[request.path](), int(request.query.get("continue", 0))
+        if items is None:
+            raise web.HTTPNotFound
         end = start + int(request.query["limit"])
         return _json(
             {"metadata": {"continue": str(end) if end < len(items) else ""}, "items": items[start:end]}

@@ -15,6 +15,7 @@ from gpupool.errors import GpupoolError
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode, GpuNodeStatus
+from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.watch import Watch
 from gpupool.model.sizes import count_of
 from gpupool.model.usage import NodeUsage
@@ -23,6 +24,7 @@ from gpupool.overview.cluster import agent_leases
 from gpupool.overview.join import NodeReport, join_node, live_agents, whole_report
 from gpupool.overview.pacing import paced
 from gpupool.overview.pods import BoundPod, OwnedPod, bound_pod, pending_pod
+from gpupool.overview.quotas import QuotaRow, quota_row
 from gpupool.overview.report import PendingPod, Report
 from gpupool.service import background
 
@@ -56,6 +58,11 @@ class LiveView:
         self._usages: dict[str, tuple[float, NodeUsage]] = {}
         self._usage_errors: dict[str, str] = {}
         self._api_error: str | None = None
+        self._quota_rows: dict[tuple[str, str], QuotaRow] = {}
+        self._quota_watch = Watch(
+            api, GPU_QUOTAS, GpuQuota, changed=self._quota_changed, removed=self._quota_removed, optional=True
+        )
+        self.quotas_read = self._quota_watch.synced
         self._joined: dict[str, NodeReport] = {}
         self._round_s: float = SHORTEST_ROUND_S
         self._leases_read = asyncio.Event()
@@ -95,6 +102,17 @@ class LiveView:
             watched = (nodes.objects, pods.objects, agents.objects)
             for table in (*watched, self._statuses, self._bound, self._pending, self._usages, self._joined):
                 table.clear()
+
+    async def follow_quotas(self) -> None:
+        """Apart from `run`, since it takes a right that the rest does not."""
+        await self._quota_watch.run()
+
+    def quotas(self) -> dict[str, list[QuotaRow]] | None:
+        """By namespace. None until they have been read."""
+        rows = defaultdict(list)
+        for namespace, name in sorted(self._quota_rows):
+            rows[namespace].append(self._quota_rows[namespace, name])
+        return dict(rows) if self.quotas_read.is_set() else None
 
     async def nodes(self) -> list[NodeReport]:
         names = sorted(self._statuses.keys() | self._bound.keys())
@@ -206,6 +224,12 @@ class LiveView:
     def _node_removed(self, node: GpuNode) -> None:
         for by_node in (self._statuses, self._usages, self._joined):
             by_node.pop(node.metadata.name, None)
+
+    def _quota_changed(self, quota: GpuQuota) -> None:
+        self._quota_rows[quota.metadata.namespace, quota.metadata.name] = quota_row(quota)
+
+    def _quota_removed(self, quota: GpuQuota) -> None:
+        self._quota_rows.pop((quota.metadata.namespace, quota.metadata.name), None)
 
     def _agent_changed(self, agent: AgentPod) -> None:
         self._agents[agent.spec.node_name] = agent

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 
 from gpupool.model.card import Card
-from gpupool.model.enforcement import Layer, TenantState
+from gpupool.model.enforcement import ElasticState, Layer, TenantState
 from gpupool.model.grant import CardShare, ContainerGrant
 from gpupool.model.request import ContainerRequest
 from gpupool.model.usage import CardMode, CardUsage, TenantUsage, UnaccountedUse
@@ -23,7 +23,11 @@ class Owner(msgspec.Struct, frozen=True, order=True, gc=False):
 
 
 class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """One container on one card. Percentages are of the whole card."""
+    """One container on one card. Percentages are of the whole card.
+
+    An `elastic` share has a `state` (active, idle, parked or waiting), unless that is unknown.
+    Its `note` says what it waits for, or why it cannot be parked.
+    """
 
     namespace: str
     pod: str
@@ -39,9 +43,14 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     compute_used_percent: float | None = None
     throttled_s: float | None = None
     refused_allocations: int | None = None
-    # Of an elastic share: an ElasticState, and why it cannot be parked or what it waits for.
+    elastic: bool = False
     state: str | None = None
     note: str | None = None
+
+    @property
+    def holds_card(self) -> bool:
+        """Whether it is known to keep others from its memory now."""
+        return not self.elastic or self.state == ElasticState.ACTIVE or bool(self.memory_used_mib)
 
     @classmethod
     def of(
@@ -54,6 +63,8 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         owner: Owner | None = None,
         usage: TenantUsage | None = None,
     ) -> Self:
+        # The GpuNode is watched, so it is the fresher. Under an older CRD it has no states.
+        standing = (state if state and state.state else usage) if grant.elastic else None
         return cls(
             namespace=namespace,
             pod=pod,
@@ -68,13 +79,17 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             compute_used_percent=usage.compute_used_percent if usage else None,
             throttled_s=usage.throttled_s if usage else None,
             refused_allocations=usage.refused_allocations if usage else None,
-            state=state.state if state else None,
-            note=state.note if state else None,
+            elastic=grant.elastic,
+            state=standing.state if standing else None,
+            note=standing.note if standing else None,
         )
 
 
 class CardRow(msgspec.Struct, frozen=True, kw_only=True):
-    """A card and its tenants. `memory_mib` is what can be granted: the total less unaccounted use."""
+    """A card and its tenants. `memory_mib` is what can be granted: the total less unaccounted use.
+
+    The booked figures are reserved. Elastic shares come on top, and take turns, so they can pass the card.
+    """
 
     node: str
     index: int
@@ -97,6 +112,20 @@ class CardRow(msgspec.Struct, frozen=True, kw_only=True):
     unaccounted: tuple[UnaccountedUse, ...] = ()
     # Whether that is more than the little that a display server holds.
     has_outside_user: bool = False
+    elastic_memory_mib: int = 0
+    elastic_compute_percent: int = 0
+    cordoned: bool = False
+
+    @property
+    def elastic_tenants(self) -> list[TenantRow]:
+        return [tenant for tenant in self.tenants if tenant.elastic] if self.elastic_memory_mib else []
+
+    @property
+    def held_memory_mib(self) -> int:
+        """What is reserved, and the Grants of the elastic tenants whose turn it is."""
+        if not self.elastic_memory_mib:
+            return self.booked_memory_mib
+        return self.booked_memory_mib + sum(t.memory_mib for t in self.elastic_tenants if t.holds_card)
 
 
 class PendingPod(msgspec.Struct, frozen=True, kw_only=True):
@@ -148,6 +177,9 @@ def card_row(
         power_watts=usage.power_watts if usage else None,
         unaccounted=_unaccounted(card, usage) if current else (),
         has_outside_user=current and card.has_outside_user,
+        elastic_memory_mib=booked.elastic_memory_mib,
+        elastic_compute_percent=booked.elastic_compute_percent,
+        cordoned=card.cordoned,
     )
 
 

@@ -1,13 +1,16 @@
 """The report in a terminal. Names and messages are `Text`, so that nothing in them is read as markup."""
 
+from collections.abc import Iterator
+
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from gpupool.model.enforcement import Layer
 from gpupool.model.sizes import count_of, format_mib
+from gpupool.overview.elastic_text import counted_states, state_text
 from gpupool.overview.report import CardRow, Report, TenantRow
-from gpupool.overview.totals import CardState, state_of
+from gpupool.overview.totals import CardState, state_of, totals_of
 from gpupool.printable import printable
 
 BAR_WIDTH = 10
@@ -21,7 +24,8 @@ def show(report: Report) -> None:
         console.width = PIPE_WIDTH
     if report.cards:
         console.print(_table(report.cards))
-        console.print(f"\n{_summary(report.cards)}")
+        console.print()
+        console.print(*_summary(report.cards), sep="\n")
     else:
         console.print("No cards. A node appears here once its agent has found a working NVIDIA driver.")
     for card in report.cards:
@@ -32,6 +36,8 @@ def show(report: Report) -> None:
             console.print(Text(_outside_use(card), "yellow"))
     for line in {f"{_name(t)} {t.overrun}": None for card in report.cards for t in card.tenants if t.overrun}:
         console.print(Text(printable(line), "red"))
+    for line in {f"{_name(t)} {t.note}": None for card in report.cards for t in card.tenants if t.note}:
+        console.print(Text(printable(line)))
     for note in report.notes:
         console.print(Text(printable(note), "yellow"))
     for pod in report.pending:
@@ -46,19 +52,33 @@ def _table(cards: list[CardRow]) -> Table:
     table.add_column("MEMORY", justify="right", no_wrap=True)
     table.add_column("COMPUTE", justify="right", no_wrap=True)
     table.add_column("BOOKED / HELD BY", no_wrap=True)
+    lends = any(card.elastic_memory_mib for card in cards)
+    if lends:
+        table.add_column("ELASTIC", no_wrap=True)
     for card in cards:
+        booked = format_mib(card.booked_memory_mib) if card.booked_memory_mib else 0
         table.add_row(
             Text(printable(f"{card.node} card {card.index}  {card.model}"), "bold"),
-            f"{format_mib(card.booked_memory_mib) if card.tenants else 0} of {format_mib(card.memory_mib)}",
+            f"{booked} of {format_mib(card.memory_mib)}",
             f"{card.booked_compute_percent}%",
             _state(card),
+            *([_elastic_sum(card)] if lends else []),
         )
         for tenant in card.tenants:
             compute = "-" if tenant.compute_percent is None else f"{tenant.compute_percent}%"
             table.add_row(
-                Text(f"  {_name(tenant)}"), format_mib(tenant.memory_mib), compute, _holding(tenant)
+                Text(f"  {_name(tenant)}"),
+                format_mib(tenant.memory_mib),
+                compute,
+                _holding(tenant),
+                *([state_text(tenant)] if tenant.elastic else []),
             )
     return table
+
+
+def _elastic_sum(card: CardRow) -> str:
+    compute = f", {card.elastic_compute_percent}%" if card.elastic_compute_percent else ""
+    return f"+{format_mib(card.elastic_memory_mib)}{compute}" if card.elastic_memory_mib else ""
 
 
 def _outside_use(card: CardRow) -> str:
@@ -80,22 +100,35 @@ def _holding(tenant: TenantRow) -> Text:
 
 
 def _state(card: CardRow) -> Text:
-    if card.healthy is None:
-        return Text("unknown", "yellow")
     if not card.healthy:
-        return Text("unhealthy", "red")
-    filled = min(BAR_WIDTH, -(-BAR_WIDTH * card.booked_memory_mib // max(card.memory_mib, 1)))
-    return Text.assemble("[", ("#" * filled, "green"), ("." * (BAR_WIDTH - filled), "dim"), "]")
+        health = Text("unknown", "yellow") if card.healthy is None else Text("unhealthy", "red")
+        return health + ", cordoned" * card.cordoned
+    if card.cordoned:
+        return Text("cordoned", "magenta")
+    reserved, granted = (
+        min(BAR_WIDTH, -(-BAR_WIDTH * mib // max(card.memory_mib, 1)))
+        for mib in (card.booked_memory_mib, card.booked_memory_mib + card.elastic_memory_mib)
+    )
+    parts = (
+        ("#" * reserved, "green"),
+        ("+" * (granted - reserved), "cyan"),
+        ("." * (BAR_WIDTH - granted), "dim"),
+    )
+    return Text.assemble("[", *parts, "]")
 
 
-def _summary(cards: list[CardRow]) -> str:
+def _summary(cards: list[CardRow]) -> Iterator[Text]:
     tenants = {_name(tenant) for card in cards for tenant in card.tenants}
     free = sum(1 for card in cards if state_of(card) is CardState.FREE and card.memory_mib)
     booked_mib, total_mib = (
         sum(card.booked_memory_mib for card in cards),
         sum(card.memory_mib for card in cards),
     )
-    return (
-        f"{count_of(len(cards), 'card')}, {free} free; {count_of(len(tenants), 'tenant')}; "
+    cordoned = f", {count} cordoned" if (count := sum(card.cordoned for card in cards)) else ""
+    yield Text(
+        f"{count_of(len(cards), 'card')}, {free} free{cordoned}; {count_of(len(tenants), 'tenant')}; "
         f"{format_mib(booked_mib)} of {format_mib(total_mib)} booked."
     )
+    if (totals := totals_of(cards)).elastic_memory_mib:
+        more = format_mib(totals.elastic_memory_mib)
+        yield Text.assemble(f"{more} more in elastic shares, which take turns: ", counted_states(totals), ".")

@@ -6,7 +6,10 @@ from enum import StrEnum
 
 import msgspec
 
+from gpupool.model.enforcement import ElasticState
 from gpupool.overview.report import CardRow
+
+UNKNOWN_STATE = "unknown"
 
 
 class CardState(StrEnum):
@@ -14,12 +17,16 @@ class CardState(StrEnum):
     SHARED = "shared"
     FREE = "free"
     UNACCOUNTED = "unaccounted"  # nobody has a Grant on it, yet it is in use
+    CORDONED = "cordoned"  # with tenants or without
     UNHEALTHY = "unhealthy"
     UNKNOWN = "unknown"
 
 
 class Totals(msgspec.Struct, frozen=True, kw_only=True):
-    """Sums over cards; percentages are means. Figures of use leave out the `unmeasured_cards`."""
+    """Sums over cards; percentages are means. Figures of use leave out the `unmeasured_cards`.
+
+    The booked figures are reserved. `elastic_states` counts the elastic tenants.
+    """
 
     cards: int
     states: dict[CardState, int]
@@ -31,11 +38,16 @@ class Totals(msgspec.Struct, frozen=True, kw_only=True):
     booked_compute_percent: float
     compute_used_percent: float | None
     unmeasured_cards: int
+    elastic_memory_mib: int
+    elastic_compute_percent: float
+    elastic_states: dict[str, int]
 
 
 def state_of(card: CardRow) -> CardState:
     if not card.healthy:
         return CardState.UNKNOWN if card.healthy is None else CardState.UNHEALTHY
+    if card.cordoned:
+        return CardState.CORDONED
     if not card.tenants and card.has_outside_user:
         return CardState.UNACCOUNTED
     return CardState[card.mode.name]
@@ -46,6 +58,9 @@ def totals_of(cards: Sequence[CardRow]) -> Totals:
     memory_used = [card.memory_used_mib for card in cards if card.memory_used_mib is not None]
     compute_used = [card.compute_used_percent for card in cards if card.compute_used_percent is not None]
     booked_percent = sum(card.booked_compute_percent for card in cards)
+    elastic = [card for card in cards if card.elastic_memory_mib]
+    elastic_percent = sum(card.elastic_compute_percent for card in elastic)
+    standing = Counter(tenant.state or UNKNOWN_STATE for card in elastic for tenant in card.elastic_tenants)
     return Totals(
         cards=len(cards),
         states={state: states[state] for state in CardState},
@@ -57,4 +72,7 @@ def totals_of(cards: Sequence[CardRow]) -> Totals:
         booked_compute_percent=round(booked_percent / max(len(cards), 1), 1),
         compute_used_percent=round(sum(compute_used) / len(compute_used), 1) if compute_used else None,
         unmeasured_cards=len(cards) - min(len(memory_used), len(compute_used)),
+        elastic_memory_mib=sum(card.elastic_memory_mib for card in elastic),
+        elastic_compute_percent=round(elastic_percent / max(len(cards), 1), 1),
+        elastic_states=dict.fromkeys((*ElasticState, UNKNOWN_STATE), 0) | standing,
     )

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from gpupool.overview.pacing import paced
-from gpupool.portal.answers import cards, concerns, history, nodes, workloads
+from gpupool.portal.answers import cards, concerns, history, namespaces, nodes, workloads
 from gpupool.portal.answers.questions import Question, Sources, read_question
 
 PREFIX = "/api/v1"
@@ -50,7 +50,8 @@ ENDPOINTS = (
     Endpoint("/overview", cards.overview),
     Endpoint("/nodes", nodes.nodes),
     Endpoint("/nodes/{name}", nodes.node),
-    Endpoint("/namespaces", workloads.namespaces),
+    Endpoint("/namespaces", namespaces.namespaces),
+    Endpoint("/namespaces/{name}", namespaces.namespace),
     Endpoint("/workloads", workloads.workloads),
     Endpoint("/workloads/{namespace}/{kind}/{name}", workloads.workload),
     Endpoint("/pending", concerns.pending),

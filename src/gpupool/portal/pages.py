@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from gpupool.portal.answers import cards, concerns, history, nodes, workloads
+from gpupool.portal.answers import cards, concerns, history, namespaces, nodes, workloads
 from gpupool.portal.answers.questions import Paged, Search, Sources, read_question
 from gpupool.portal.api import route_pattern
 from gpupool.portal.drawing.pool_map import pool_map
@@ -29,6 +29,7 @@ class Pages:
             "/nodes": self.nodes,
             "/nodes/{name}": self.node,
             "/namespaces": self.namespaces,
+            "/namespaces/{name}": self.namespace,
             "/workloads": self.workloads,
             "/workloads/{namespace}/{kind}/{name}": self.workload,
             "/pending": self.pending,
@@ -59,8 +60,13 @@ class Pages:
 
     async def namespaces(self, request: web.Request) -> web.Response:
         search = await self._question(request, Search)
-        answer = await workloads.namespaces(self._sources, search)
+        answer = await namespaces.namespaces(self._sources, search)
         return await self._page(request, "namespaces", search=search, answer=answer)
+
+    async def namespace(self, request: web.Request) -> web.Response:
+        search = await self._question(request, namespaces.OneNamespace)
+        answer = await namespaces.namespace(self._sources, search)
+        return await self._page(request, "namespace", search=search, answer=answer)
 
     async def workloads(self, request: web.Request) -> web.Response:
         search = await self._question(request, workloads.WorkloadSearch)

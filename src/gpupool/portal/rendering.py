@@ -11,7 +11,7 @@ from aiohttp import web
 from gpupool import __version__
 from gpupool.overview.pacing import paced
 from gpupool.overview.totals import state_of
-from gpupool.portal.drawing import bars, plots, words
+from gpupool.portal.drawing import bars, plots, quotas, words
 
 STATIC = {each.name: each.read_bytes() for each in (files("gpupool.portal") / "static").iterdir()}
 # In each asset's address, so that a browser may keep it for good.
@@ -46,6 +46,7 @@ class Renderer:
             "bars": bars,
             "words": words,
             "plot": plots.plot,
+            "gauges": quotas.gauges,
             "state_of": state_of,
             "zip": zip,
             "has_history": has_history,

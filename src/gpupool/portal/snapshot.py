@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpupool.overview.join import NodeReport
 from gpupool.overview.live import LiveView
+from gpupool.overview.quotas import QuotaRow
 from gpupool.overview.report import CardRow, PendingPod, TenantRow
 from gpupool.overview.totals import Totals, totals_of
 
@@ -17,6 +18,8 @@ class Snapshot:
     troubles: list[str]
     totals: Totals
     cards_with_outside_users: int
+    # By namespace. None where they cannot be read.
+    quotas: dict[str, list[QuotaRow]] | None
 
     def shares(self) -> Iterator[tuple[CardRow, TenantRow]]:
         return ((card, tenant) for card in self.cards for tenant in card.tenants)
@@ -32,4 +35,5 @@ async def take_snapshot(view: LiveView) -> Snapshot:
         troubles=view.troubles(),
         totals=totals_of(cards),
         cards_with_outside_users=sum(card.has_outside_user for card in cards),
+        quotas=view.quotas(),
     )

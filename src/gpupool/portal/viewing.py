@@ -72,7 +72,7 @@ class Viewing:
     async def _follow_until_idle(self, view: LiveView) -> None:
         self._view = view
         try:
-            async with background(view.run(), self._announce(view)):
+            async with background(view.run(), view.follow_quotas(), self._announce(view)):
                 while await wait_at_most(self._looked, self._idle_s):
                     self._looked.clear()
         finally:
@@ -82,5 +82,6 @@ class Viewing:
 
     async def _announce(self, view: LiveView) -> None:
         await view.synced.wait()
-        await asyncio.gather(view.nodes(), wait_at_most(view.measured, FIRST_ROUND_WAIT_S))
+        extras = (wait_at_most(event, FIRST_ROUND_WAIT_S) for event in (view.measured, view.quotas_read))
+        await asyncio.gather(view.nodes(), *extras)
         self._ready.set()

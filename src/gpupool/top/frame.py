@@ -8,10 +8,11 @@ from rich.text import Text
 
 from gpupool.model.card import Cause
 from gpupool.model.sizes import count_of
+from gpupool.overview.elastic_text import counted_states
 from gpupool.overview.report import Report
 from gpupool.overview.totals import CardState, Totals, totals_of
 from gpupool.printable import printable
-from gpupool.top.lines import LEGEND, Amount, Layout
+from gpupool.top.lines import LEGEND, Layout, amounts_of
 from gpupool.top.selection import Order, Row, Selection, View
 
 Choice = TypeVar("Choice")
@@ -124,18 +125,22 @@ def _summary(report: Report) -> list[Text]:
     for count, what, style in (
         (totals.states[CardState.UNHEALTHY], "unhealthy", "red"),
         (totals.states[CardState.UNKNOWN], "unknown", "yellow"),
+        (sum(card.cordoned for card in report.cards), "cordoned", "magenta"),
         (sum(cause != Cause.HOST_GRAPHICS for cause in causes), "unaccounted", "red"),
         (len(report.pending), "pending", "yellow"),
     ):
         counts += [Text(f"{count} {what}", style)] if count else []
-    return [Text("; ").join(counts), *([_use(totals)] if totals.cards else [])]
+    lines = [Text("; ").join(counts), *([_use(totals)] if totals.cards else [])]
+    if totals.elastic_memory_mib:
+        elastic = f"{totals.elastic_memory_mib / 1024:.1f} GiB, {totals.elastic_compute_percent:.0f}%"
+        lines.append(Text.assemble(f"Of that, elastic: {elastic}; ", counted_states(totals)))
+    return lines
 
 
 def _use(totals: Totals) -> Text:
-    used_mib, used_percent = totals.memory_used_mib, totals.compute_used_percent
-    memory = Amount(used_mib, totals.booked_memory_mib, totals.memory_mib).figures(1024, 1)
-    compute = Amount(used_percent, totals.booked_compute_percent, 100).figures(1, 0)
-    text = f"Used/granted: {memory} of {totals.memory_mib / 1024:.1f} GiB, {compute}% of compute"
+    memory, compute = amounts_of(totals, totals.memory_mib)
+    text = f"Used/granted: {memory.figures(1024, 1)} of {totals.memory_mib / 1024:.1f} GiB"
+    text += f", {compute.figures(1, 0)}% of compute"
     if totals.unmeasured_cards:
         text += f"; {totals.unmeasured_cards} unmeasured"
     return Text(text)

@@ -12,8 +12,9 @@ from rich.text import Text
 from gpupool.history.span import format_duration
 from gpupool.model.sizes import count_of
 from gpupool.model.usage import UnaccountedUse
+from gpupool.overview.elastic_text import state_text
 from gpupool.overview.report import CardRow, PendingPod, TenantRow
-from gpupool.overview.totals import state_of
+from gpupool.overview.totals import Totals, state_of
 from gpupool.printable import printable
 from gpupool.top.selection import OnCard, Row, name_of
 
@@ -23,7 +24,7 @@ BARS_WIDTH = 2 * (BAR_WIDTH + 1)
 NAME_WIDTH = 30
 STATE_WIDTH = 20
 NARROW_NAME_WIDTH = 22
-LEGEND = "used/granted; # used, = granted and idle, ? unknown"
+LEGEND = "used/granted; # used, = idle, + elastic, ? unknown"
 
 
 @dataclass(frozen=True)
@@ -31,20 +32,25 @@ class Amount:
     used: float | None
     granted: float | None
     of: float
+    # The part of `granted` that is elastic.
+    elastic: float = 0
 
     def figures(self, unit: int, decimals: int) -> str:
         used = "?" if self.used is None else f"{self.used / unit:.{decimals}f}"
         return f"{used}/{'-' if self.granted is None else f'{self.granted / unit:.{decimals}f}'}"
 
     def bar(self) -> Text:
-        used, granted = (
+        used, reserved, granted = (
             min(BAR_WIDTH, math.ceil(BAR_WIDTH * (each or 0) / max(self.of, 1) - 0.05))
-            for each in (self.used, self.granted)
+            for each in (self.used, (self.granted or 0) - self.elastic, self.granted)
         )
+        if self.used is None:
+            reserved = granted
         return Text.assemble(
             ("#" * min(used, granted), "green"),
             ("#" * (used - granted), "yellow"),
-            (("?" if self.used is None else "=") * (granted - used), "blue"),
+            (("?" if self.used is None else "=") * (reserved - used), "blue"),
+            ("+" * (granted - max(used, reserved)), "cyan"),
             ("." * (BAR_WIDTH - max(used, granted)), "dim"),
         )
 
@@ -70,17 +76,12 @@ class Layout:
         if isinstance(row, PendingPod):
             return Text.assemble((name, "yellow"), "  ", (_waiting(row), "yellow"), _reason(row))
         if isinstance(row, CardRow):
-            card, state = row, _state_of_card(row)
-            style = "bold red" if row.healthy is False else "bold"
-            use: CardRow | TenantRow | UnaccountedUse = row
-            granted: tuple[int | None, int | None] = (row.booked_memory_mib, row.booked_compute_percent)
+            state, style = _state_of_card(row), "bold red" if row.healthy is False else "bold"
+            memory, compute = amounts_of(row, row.total_memory_mib)
         else:
-            card, use = row
             state = _state_of_user(row, with_card=not self._nested)
-            style = "" if isinstance(use, TenantRow) and not use.overrun else "red"
-            granted = (use.memory_mib, use.compute_percent) if isinstance(use, TenantRow) else (None, None)
-        memory = Amount(use.memory_used_mib, granted[0], card.total_memory_mib)
-        compute = Amount(use.compute_used_percent, granted[1], 100)
+            style = "" if isinstance(row.user, TenantRow) and not row.user.overrun else "red"
+            memory, compute = _amounts_of_user(row)
         return self._join(
             Text(name, style),
             (memory.figures(1024, 1), memory.bar()),
@@ -114,6 +115,26 @@ class Layout:
         return set_cell_size(name, self._name_width)
 
 
+def amounts_of(cards: CardRow | Totals, total_mib: int) -> tuple[Amount, Amount]:
+    """Memory and compute."""
+    mib, percent = cards.elastic_memory_mib, cards.elastic_compute_percent
+    return (
+        Amount(cards.memory_used_mib, cards.booked_memory_mib + mib, total_mib, mib),
+        Amount(cards.compute_used_percent, cards.booked_compute_percent + percent, 100, percent),
+    )
+
+
+def _amounts_of_user(row: OnCard) -> tuple[Amount, Amount]:
+    card, user = row
+    mib, percent, elastic = None, None, False
+    if isinstance(user, TenantRow):
+        mib, percent, elastic = user.memory_mib, user.compute_percent, user.elastic
+    return (
+        Amount(user.memory_used_mib, mib, card.total_memory_mib, elastic * (mib or 0)),
+        Amount(user.compute_used_percent, percent, 100, elastic * (percent or 0)),
+    )
+
+
 def _one_line(text: str) -> str:
     return printable(" ".join(text.split()))
 
@@ -131,16 +152,19 @@ def _waiting(pod: PendingPod) -> str:
 
 
 def _state_of_card(card: CardRow) -> Text:
+    cordon = ", cordoned" * card.cordoned
     if card.healthy is None:
-        return Text("unknown: its agent is silent", "yellow")
+        return Text(f"unknown{cordon}: its agent is silent", "yellow")
     if not card.healthy:
-        return Text(f"unhealthy: {_one_line(card.unhealthy_reason or 'no reason given')}", "red")
+        return Text(f"unhealthy{cordon}: {_one_line(card.unhealthy_reason or 'no reason given')}", "red")
     facts = [f"{state_of(card):6}", f"{card.total_memory_mib / 1024:.1f} GiB"]
+    if card.elastic_memory_mib:
+        facts.append(f"({card.elastic_memory_mib / 1024:.1f} elastic)")
     if card.temperature_celsius is not None:
         facts.append(f"{card.temperature_celsius}C")
     if card.power_watts is not None:
         facts.append(f"{card.power_watts:.0f}W")
-    return Text(" ".join(facts), "dim")
+    return Text(" ".join(facts), "magenta" if card.cordoned else "dim")
 
 
 def _state_of_user(row: OnCard, *, with_card: bool) -> Text:
@@ -149,10 +173,14 @@ def _state_of_user(row: OnCard, *, with_card: bool) -> Text:
     if isinstance(user, UnaccountedUse):
         facts.append(Text(f"no Grant: {printable(user.cause)}", "red"))
         return Text(", ").join(facts)
+    if user.elastic:  # first, since a narrow terminal cuts the rest
+        facts.insert(0, state_text(user))
     if user.overrun:
         facts.append(Text("over its Grant", "red"))
     if user.refused_allocations:
         facts.append(Text(f"{count_of(user.refused_allocations, 'allocation')} refused", "yellow"))
+    if user.note:
+        facts.append(Text(_one_line(user.note), "dim"))
     if user.throttled_s and user.throttled_s >= 1:
         facts.append(Text(f"throttled {format_duration(user.throttled_s)}", "dim"))
     return Text(", ").join(facts)

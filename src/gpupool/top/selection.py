@@ -10,7 +10,7 @@ import msgspec
 
 from gpupool.model.usage import UnaccountedUse
 from gpupool.overview.report import CardRow, PendingPod, Report, TenantRow
-from gpupool.overview.totals import state_of
+from gpupool.overview.totals import UNKNOWN_STATE, state_of
 
 
 class View(StrEnum):
@@ -96,13 +96,15 @@ class Selection:
         return not self.text or all(word in " ".join(texts).lower() for word in self.text.lower().split())
 
     def _rank_of_card(self, card: CardRow) -> tuple[float, str, int]:
-        granted = _part(card, card.booked_memory_mib, card.booked_compute_percent)
+        granted = _part(card, card.held_memory_mib, card.booked_compute_percent)
         node = re.sub(r"[0-9]+", lambda number: number[0].zfill(9), card.node)  # node2 before node10
         return self._rank(card, granted), node, card.index
 
     def _rank_of_user(self, row: OnCard) -> tuple[float, str]:
         card, user = row
-        granted = _part(card, user.memory_mib, user.compute_percent) if isinstance(user, TenantRow) else 0
+        granted = 0.0
+        if isinstance(user, TenantRow) and user.holds_card:
+            granted = _part(card, user.memory_mib, user.compute_percent)
         return self._rank(user, granted), name_of(user)
 
     def _rank(self, use: CardRow | TenantRow | UnaccountedUse, granted_percent: float) -> float:
@@ -128,8 +130,10 @@ def _part(card: CardRow, memory_mib: int, compute_percent: int | None) -> float:
 
 
 def _words_of_card(card: CardRow) -> str:
-    return f"{card.node} {card.model} {card.uuid} {state_of(card)}"
+    return f"{card.node} {card.model} {card.uuid} {state_of(card)}{' cordoned' * card.cordoned}"
 
 
 def _words_of_user(user: TenantRow | UnaccountedUse) -> str:
-    return f"{user.owner} unaccounted {user.cause}" if isinstance(user, UnaccountedUse) else name_of(user)
+    if isinstance(user, UnaccountedUse):
+        return f"{user.owner} unaccounted {user.cause}"
+    return f"{name_of(user)} elastic {user.state or UNKNOWN_STATE}" if user.elastic else name_of(user)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from gpupool.model.enforcement import ElasticState
 from gpupool.overview.pacing import paced
 from gpupool.overview.report import CardRow
 from gpupool.overview.totals import CardState, Totals, state_of
@@ -13,15 +14,20 @@ from gpupool.portal.snapshot import Snapshot
 
 IDLE_BELOW_PERCENT = 1
 MOST_NOTES = 100
-Show = Literal["all", "whole", "shared", "free", "unaccounted", "unhealthy", "unknown", "idle", "attention"]
+Show = Literal[
+    "all", "whole", "shared", "free", "unaccounted", "cordoned", "unhealthy", "unknown",
+    "idle", "attention", "elastic", "waiting",
+]  # fmt: skip
 Order = Literal["node", "granted", "memory", "compute", "unused"]
 # Highest first. Cards whose figure is unknown come last.
 RANKS: dict[Order, Callable[[CardRow], float | None]] = {
-    "granted": lambda card: card.booked_memory_mib / max(card.total_memory_mib, 1),
+    "granted": lambda card: (
+        (card.booked_memory_mib + card.elastic_memory_mib) / max(card.total_memory_mib, 1)
+    ),
     "memory": lambda card: card.memory_used_mib and card.memory_used_mib / max(card.total_memory_mib, 1),
     "compute": lambda card: card.compute_used_percent,
     "unused": lambda card: (
-        None if card.memory_used_mib is None else max(0, card.booked_memory_mib - card.memory_used_mib)
+        None if card.memory_used_mib is None else max(0, card.held_memory_mib - card.memory_used_mib)
     ),
 }
 
@@ -62,7 +68,12 @@ async def overview(sources: Sources, search: CardSearch) -> Overview:
 
 
 def _needs_attention(card: CardRow) -> bool:
-    return not card.healthy or card.has_outside_user or any(tenant.overrun for tenant in card.tenants)
+    overrun = any(tenant.overrun for tenant in card.tenants)
+    return not card.healthy or card.has_outside_user or overrun or _has_queue(card)
+
+
+def _has_queue(card: CardRow) -> bool:
+    return any(tenant.state == ElasticState.WAITING for tenant in card.elastic_tenants)
 
 
 async def _matching_cards(snapshot: Snapshot, search: CardSearch) -> list[CardRow]:
@@ -89,12 +100,20 @@ def _is_shown(card: CardRow, show: Show) -> bool:
             return _needs_attention(card)
         case "unaccounted":
             return card.has_outside_user
+        case "cordoned":
+            return card.cordoned
+        case "elastic":
+            return bool(card.elastic_memory_mib)
+        case "waiting":
+            return _has_queue(card)
         case "idle":
             used = card.compute_used_percent
-            return bool(card.tenants) and used is not None and used < IDLE_BELOW_PERCENT
+            return bool(card.held_memory_mib) and used is not None and used < IDLE_BELOW_PERCENT
     return state_of(card) is CardState(show)
 
 
 def _names(card: CardRow) -> list[str]:
-    tenants = [f"{tenant.namespace}/{tenant.pod} {tenant.container}" for tenant in card.tenants]
+    tenants = [
+        f"{tenant.namespace}/{tenant.pod} {tenant.container} {tenant.state or ''}" for tenant in card.tenants
+    ]
     return [card.node, card.model, card.uuid, *tenants, *(use.owner for use in card.unaccounted)]

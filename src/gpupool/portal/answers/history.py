@@ -92,11 +92,13 @@ def _card_plan(node: str | None) -> Plan:
         ("Memory", "bytes"): {
             "total": cards("sum", "card_memory_total_bytes"),
             "granted": cards("sum", "card_memory_granted_bytes"),
+            "elastic": cards("sum", "card_memory_elastic_bytes") + " > 0",
             "used": cards("sum", "card_memory_used_bytes"),
             "unaccounted": cards("sum", "unaccounted_memory_used_bytes"),
         },
         ("Compute", "ratio"): {
             "granted": cards("avg", "card_compute_granted_ratio"),
+            "elastic": cards("avg", "card_compute_elastic_ratio") + " > 0",
             "used": cards("avg", "card_compute_used_ratio"),
         },
         ("Power", "watts"): {"used": _over("sum", selector("DCGM_FI_DEV_POWER_USAGE", Hostname=node))},

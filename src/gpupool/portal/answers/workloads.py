@@ -1,60 +1,21 @@
-"""Who holds the cards: pods grouped under their owners, and under their namespaces."""
+"""Who holds the cards: pods grouped under their owners."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable
 from http import HTTPStatus
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
 from gpupool.overview.pacing import paced
-from gpupool.overview.report import CardRow, Owner, PendingPod, TenantRow
+from gpupool.overview.report import Owner, PendingPod, TenantRow
+from gpupool.portal.answers.holdings import Holding, holdings_by
 from gpupool.portal.answers.questions import Name, Paged, Search, Sources
 from gpupool.portal.refusals import RefusedError
 from gpupool.portal.snapshot import Snapshot
-
-Key = TypeVar("Key", bound=Hashable)
-
-
-class Holding(msgspec.Struct, kw_only=True, gc=False):
-    """Sums over shares, each a container on a card. 100% is one card's compute.
-
-    `cards` counts each share as the larger of its parts of memory and compute.
-    Figures of use leave out the `unmeasured_shares`.
-    """
-
-    pods: int = 0
-    pending_pods: int = 0
-    cards: float = 0
-    memory_mib: int = 0
-    memory_used_mib: int | None = None
-    memory_unused_mib: int | None = None
-    compute_percent: int | None = None
-    compute_used_percent: float | None = None
-    unmeasured_shares: int = 0
-
-    def add(self, card: CardRow, tenant: TenantRow) -> None:
-        compute = tenant.compute_percent
-        self.cards += max(tenant.memory_mib / (card.total_memory_mib or 1), (compute or 0) / 100)
-        self.memory_mib += tenant.memory_mib
-        if compute is not None:
-            self.compute_percent = (self.compute_percent or 0) + compute
-        if (used_mib := tenant.memory_used_mib) is not None:
-            self.memory_used_mib = (self.memory_used_mib or 0) + used_mib
-            self.memory_unused_mib = (self.memory_unused_mib or 0) + max(0, tenant.memory_mib - used_mib)
-        if tenant.compute_used_percent is not None:
-            self.compute_used_percent = (self.compute_used_percent or 0) + tenant.compute_used_percent
-        self.unmeasured_shares += used_mib is None or tenant.compute_used_percent is None
 
 
 class Workload(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     namespace: str
     owner: Owner
-    holding: Holding
-
-
-class Namespace(msgspec.Struct, frozen=True, kw_only=True):
-    name: str
     holding: Holding
 
 
@@ -66,11 +27,6 @@ class WorkloadSearch(Search, frozen=True, kw_only=True):
 class WorkloadList(msgspec.Struct, frozen=True, kw_only=True):
     matching: int
     workloads: list[Workload]
-
-
-class NamespaceList(msgspec.Struct, frozen=True, kw_only=True):
-    matching: int
-    namespaces: list[Namespace]
 
 
 class OneWorkload(Paged, frozen=True, kw_only=True):
@@ -113,16 +69,6 @@ async def workloads(sources: Sources, search: WorkloadSearch) -> WorkloadList:
     return WorkloadList(matching=len(found), workloads=search.page(found))
 
 
-async def namespaces(sources: Sources, search: Search) -> NamespaceList:
-    """What each namespace holds and uses, largest first."""
-    holdings = await sources.viewing.summed(_all_namespaces)
-    found = [
-        Namespace(name=name, holding=holding) for name, holding in holdings.items() if search.finds(name)
-    ]
-    found.sort(key=lambda each: each.holding.cards, reverse=True)
-    return NamespaceList(matching=len(found), namespaces=search.page(found))
-
-
 async def workload(sources: Sources, question: OneWorkload) -> WorkloadDetail:
     """One owner's pods, with their cards. A pod with no owner has the kind Pod."""
     snapshot, namespace = await sources.viewing.snapshot(), question.namespace
@@ -148,29 +94,8 @@ async def workload(sources: Sources, question: OneWorkload) -> WorkloadDetail:
 
 
 async def _all_workloads(snapshot: Snapshot) -> list[Workload]:
-    holdings = await _holdings(snapshot, lambda namespace, owner: (namespace, owner))
+    holdings = await holdings_by(snapshot, lambda namespace, owner: (namespace, owner))
     return [
         Workload(namespace=namespace, owner=owner, holding=holding)
         async for (namespace, owner), holding in paced(holdings.items())
     ]
-
-
-async def _all_namespaces(snapshot: Snapshot) -> dict[str, Holding]:
-    return await _holdings(snapshot, lambda namespace, _: namespace)
-
-
-async def _holdings(snapshot: Snapshot, key_of: Callable[[str, Owner], Key]) -> dict[Key, Holding]:
-    holdings: defaultdict[Key, Holding] = defaultdict(Holding)
-    async for node in paced(snapshot.nodes):
-        counted = set()  # all of a pod's shares are on one node
-        for card in node.cards:
-            for tenant in card.tenants:
-                if tenant.owner:
-                    holding = holdings[key_of(tenant.namespace, tenant.owner)]
-                    holding.add(card, tenant)
-                    holding.pods += (tenant.namespace, tenant.pod) not in counted
-                    counted.add((tenant.namespace, tenant.pod))
-    async for pod in paced(snapshot.pending):
-        if pod.owner:
-            holdings[key_of(pod.namespace, pod.owner)].pending_pods += 1
-    return holdings

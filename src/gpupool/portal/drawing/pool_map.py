@@ -39,6 +39,8 @@ def _style(card: CardRow) -> str:
         return "unhealthy"
     if card.has_outside_user:
         return "unaccounted"
+    if card.healthy and card.cordoned:
+        return "cordoned"
     if card.healthy and not card.tenants:
         return "free"
     if card.compute_used_percent is None:

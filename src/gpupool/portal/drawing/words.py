@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 from urllib.parse import quote
 
+from gpupool.model.enforcement import ElasticState
 from gpupool.model.request import ContainerRequest
 from gpupool.model.sizes import format_mib
-from gpupool.overview.report import Owner
+from gpupool.overview.report import Owner, TenantRow
 
 UNKNOWN = "unknown"
 TIB = 1024 * 1024
@@ -76,6 +77,20 @@ def ask(request: ContainerRequest) -> str:
     if request.compute_percent is not None:
         text += f", {request.compute_percent}% compute"
     return text if request.gpus == 1 else f"{text} on each of {request.gpus} cards"
+
+
+def standing(tenant: TenantRow) -> str:
+    """The last line of an elastic tenant's tip."""
+    return f"\nElastic: {tenant.state or UNKNOWN}" if tenant.elastic else ""
+
+
+def elastic_style(state: str | None) -> str:
+    """A state is an agent's word, and may be one that this release has no colour for."""
+    return state if state and state in tuple(ElasticState) else UNKNOWN
+
+
+def namespace_path(name: str) -> str:
+    return f"/namespaces/{quote(name, safe='')}"
 
 
 def node_path(name: str) -> str:
