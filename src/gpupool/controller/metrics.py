@@ -68,6 +68,7 @@ class _Leading(Collector):
         )
         if self.term:
             yield _node_cards(self.term[0])
+            yield _cordoned(self.term[0])
             yield from _quotas(self.term[0])
             yield from _pending(*self.term)
 
@@ -93,6 +94,16 @@ def _node_cards(pool: Pool) -> GaugeMetricFamily:
     cards = GaugeMetricFamily("gpupool_node_cards", "Cards in a GpuNode, live or not.", labels=["node"])
     for node in pool.ledger.nodes():
         cards.add_metric([node], len(pool.ledger.cards(node)))
+    return cards
+
+
+def _cordoned(pool: Pool) -> GaugeMetricFamily:
+    cards = GaugeMetricFamily(
+        "gpupool_card_cordoned", "1 for a cordoned card.", labels=["node", "gpu", "uuid"]
+    )
+    for node in pool.ledger.nodes():
+        for card in (card for card in pool.ledger.cards(node) if card.cordoned):
+            cards.add_metric([node, str(card.index), card.uuid], 1)
     return cards
 
 

@@ -124,7 +124,7 @@ class Preemptor:
         await bid.narrow(vetting, {each.claim.uid: self._offered(each.claim.uid) for each in bid.members})
         for _ in range(MAX_PLANS):
             if (plan := self._plan(bid)) is None:
-                return None
+                return
             unrehearsed = [
                 claim for victim in plan.victims for claim in _running(victim) if claim.uid not in rehearsed
             ]
@@ -135,7 +135,7 @@ class Preemptor:
             rehearsed |= await self._evictions.rehearse(unrehearsed)
             bid.spared |= self._evictions.spared()
             if not await self._still_leading():
-                return None
+                return
 
     async def _carry_out(self, bid: Bid, plan: Plan) -> None:
         pool, claim = self._pool, plan.rooms[0].claim

@@ -63,7 +63,8 @@ class Allotter:
         barred = self._books.barred_models(claim.namespace, claim.request)
         accepted = {model for model, _ in self._books.kinds if accepts_model(claim.request.cards, model)}
         if accepted and accepted <= barred.keys():
-            return barred[min(accepted)]
+            # Raising a ceiling on one model is no help while another counts them all.
+            return min((barred[model] for model in sorted(accepted)), key=lambda each: bool(each.quota.model))
         unlimited = (
             self._find(claim.request, nodes, claim.host) if self._books.quotas.of(claim.namespace) else None
         )

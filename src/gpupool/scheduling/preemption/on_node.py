@@ -29,11 +29,16 @@ class NodeChoice:
     """Pods that are leaving count as gone, and cost nothing."""
 
     def __init__(
-        self, rights: Rights, node: str, settings: PlacementSettings, for_quota: Sequence[Victim] = ()
+        self,
+        rights: Rights,
+        node: str,
+        settings: PlacementSettings,
+        for_quota: Sequence[Victim],
+        to_beat: Choice | None,
     ) -> None:
         """`for_quota` are victims in the claimant's namespace, on any node, that would lower its use."""
         self._rights, self._node, self._settings, self._for_quota = rights, node, settings, for_quota
-        self._claim, books = rights.claim, rights.books
+        self._claim, self._to_beat, books = rights.claim, to_beat, rights.books
         self._cards = {card.uuid: card for card in books.ledger.cards(node)}
         self._booked = {uuid: books.ledger.booked(node, uuid) for uuid in self._cards}
         self._free_host = books.free_host(node)
@@ -42,14 +47,27 @@ class NodeChoice:
         for tenancy in books.on_node(node):
             if tenancy.stage is Stage.LEAVING:
                 self._count_as_gone(tenancy.grant, tenancy.claim.host)
+            elif (
+                to_beat
+                and tenancy.stage is Stage.BOUND
+                and tenancy.claim.priority > to_beat.cost.top_priority
+            ):
+                continue
             elif tenancy.stage is not Stage.STUCK and (victim := rights.victim(tenancy)):
                 self._hosts[victim] = self._hosts.get(victim, NO_HOST) + tenancy.claim.host
         if not any(card.model in rights.reclaimable_models for card in self._cards.values()):
             self._hosts = {victim: host for victim, host in self._hosts.items() if not victim.reclaimed}
 
     def cheapest(self) -> Choice | None:
-        choices = (self._complete(*each) for each in self._arrangements())
-        return min(filter(None, choices), key=lambda choice: choice.cost, default=None)
+        """What the cards alone cost is the least that an arrangement can, so most are never completed."""
+        best = self._to_beat
+        for grant, victims in sorted(self._arrangements(), key=lambda each: cost_of(each[1])):
+            if best and cost_of(victims) >= best.cost:
+                break
+            choice = self._complete(grant, victims)
+            if choice and (best is None or choice.cost < best.cost):
+                best = choice
+        return best
 
     def _count_as_gone(self, grant: Grant | None, host: Host) -> None:
         for uuid, booking in footprint(grant.containers if grant else ()).items():
@@ -65,29 +83,38 @@ class NodeChoice:
         for card in usable:
             groups.setdefault(card.numa_node if request.cards.same_numa_node else None, []).append(card)
         one_card = len(request.containers) == 1 and request.containers[0].gpus == 1
-        for cards in [[card] for card in usable] if one_card else groups.values():
-            if arrangement := self._arrange(cards):
-                yield arrangement
+        for cards in groups.values():
+            starts = cards if one_card else [None, *self._under_wide_victims(cards)]
+            yield from filter(None, (self._arrange(cards, start) for start in starts))
 
-    def _arrange(self, cards: list[Card]) -> tuple[Grant, list[Victim]] | None:
-        """Takes cards one at a time, each time the one that adds least to the cost."""
+    def _under_wide_victims(self, cards: list[Card]) -> list[Card]:
+        """One card of each victim that has several, which look dear when taken one at a time."""
+        wide = (
+            [card for card in cards if card.uuid in each.bookings]
+            for each in self._hosts
+            if len(each.bookings) > 1
+        )
+        return [held[0] for held in wide if len(held) > 1]
+
+    def _arrange(self, cards: list[Card], start: Card | None) -> tuple[Grant, list[Victim]] | None:
+        """Takes cards one at a time: `start`, and then each time the one that adds least to the cost."""
         chosen: dict[str, list[Card]] = {}
         victims: list[Victim] = []
         for container in hardest_first(self._claim.request):
             own = chosen[container.container] = []
-            for _ in range(container.gpus):
-                options = []
-                for card in (each for each in cards if each not in own):
-                    grant = self._grant(chosen | {container.container: [*own, card]})
-                    if (
-                        more := self._clear(card, footprint(grant.containers)[card.uuid], victims)
-                    ) is not None:
+            for taken in range(container.gpus):
+                options, left = [], [start] if start else [each for each in cards if each not in own]
+                # With no card to spare, there is nothing to choose.
+                for card in left[:1] if len(left) == container.gpus - taken else left:
+                    trial = chosen | {container.container: [card]}
+                    more = self._clear(card, footprint(self._grant(trial).containers)[card.uuid], victims)
+                    if more is not None:
                         options.append((cost_of([*victims, *more]), card.index, more, card))
                 if not options:
                     return None
                 *_, more, card = min(options, key=lambda option: option[:2])
                 own.append(card)
-                victims += more
+                victims, start = victims + more, None
         return self._grant(chosen), victims
 
     def _clear(self, card: Card, needed: Booking, chosen: list[Victim]) -> list[Victim] | None:

@@ -16,13 +16,13 @@ from gpupool.scheduling.preemption.shortlist import tiers
 from gpupool.scheduling.preemption.table import Tables
 from gpupool.scheduling.settings import PlacementSettings
 
-# The exact search takes about a millisecond for each node. It ends after this many that would do,
+# The exact search takes about a millisecond for each node. It compares this many,
 NODES_COMPARED, NODES_COMPARED_FOR_A_GANG = 8, 3
-# or after this many in all.
+# and goes on, while none will do, up to this many.
 MAX_NODES_SEARCHED = 200
 DOMAINS_COMPARED = 8
 # Of a namespace's own pods, the cheapest so many are weighed for making room under its ceiling.
-VICTIMS_FOR_QUOTA = 64
+VICTIMS_FOR_QUOTA = 32
 
 
 @dataclass(frozen=True)
@@ -130,24 +130,20 @@ class Planner:
         own_nodes = dict.fromkeys(
             each.node for victim in for_quota for each in victim.tenancies if each.node in nodes
         )
-        searched = {node: self._search(rights, node, for_quota) for node in list(own_nodes)[:compared]}
+        best, searched = None, 0
+        for node in list(own_nodes)[: compared // 2]:
+            best = NodeChoice(rights, node, self._settings, for_quota, best).cheapest()
         for tier in tiers(self.tables, rights, nodes, self._settings.oversubscription_ratio):
-            found = 0
-            for node in tier:
-                if found == compared or len(searched) >= MAX_NODES_SEARCHED:
-                    break
-                if node not in searched:
-                    searched[node] = self._search(rights, node, for_quota)
-                if choice := searched[node]:
-                    if not choice.victims:
-                        return choice
-                    found += 1
-            if found:
+            for position, node in enumerate(tier):
+                if (best and (position >= compared or not best.victims)) or searched == MAX_NODES_SEARCHED:
+                    return best
+                best, searched = (
+                    NodeChoice(rights, node, self._settings, for_quota, best).cheapest(),
+                    searched + 1,
+                )
+            if best and tier:
                 break
-        return min(filter(None, searched.values()), key=lambda choice: choice.cost, default=None)
-
-    def _search(self, rights: Rights, node: str, for_quota: Sequence[Victim]) -> Choice | None:
-        return NodeChoice(rights, node, self._settings, for_quota).cheapest()
+        return best
 
     def _victims_for_quota(self, rights: Rights) -> list[Victim]:
         books, claim = self._books, rights.claim

@@ -5,10 +5,10 @@ By guarantee: a pod of any priority on borrowed cards, if the claimant stays wit
 A pod within its namespace's guarantee is safe from all others, so the two rules cannot chase each other.
 """
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from gpupool.model.grant import Grant
@@ -20,6 +20,8 @@ from gpupool.scheduling.quotas import Change
 
 # Below every PriorityClass: giving up room that is merely held ends no work.
 NO_PRIORITY = -(2**31)
+_PRESENT = (Stage.HELD, Stage.PLACING, Stage.BOUND)
+_NO_DIGIT = re.compile(r"\D")
 
 
 class Cost(NamedTuple):
@@ -36,6 +38,8 @@ class Victim:
     """One pod, or a whole gang."""
 
     tenancies: tuple[Tenancy, ...]
+    # By card UUID.
+    bookings: dict[str, Booking]
     cost: Cost
     budgets: tuple[BudgetKey, ...]
     # Whether priority alone is not enough to displace it.
@@ -44,15 +48,6 @@ class Victim:
     @property
     def namespace(self) -> str:
         return self.tenancies[0].claim.namespace
-
-    @cached_property
-    def bookings(self) -> dict[str, Booking]:
-        """By card UUID."""
-        total: dict[str, Booking] = {}
-        for tenancy in self.tenancies:
-            for uuid, booking in footprint(tenancy.grant.containers if tenancy.grant else ()).items():
-                total[uuid] = total[uuid] + booking if uuid in total else booking
-        return total
 
 
 def cost_of(victims: Iterable[Victim]) -> Cost:
@@ -82,6 +77,7 @@ class Rights:
         self.cpu_only_victims = cpu_only_victims
         self._spent = spent or Counter()
         self._victims: dict[object, Victim | None] = {}
+        self._guaranteed: dict[tuple[str, ...], bool] = {}
         self.reclaimable_models = self._models_within_guarantee() if may_reclaim else set()
 
     def disruptions_left(self, key: BudgetKey) -> int:
@@ -151,21 +147,33 @@ class Rights:
             return None
         if any(count > self.disruptions_left(key) for key, count in disruptions.items()):
             return None
-        return Victim(tuple(members), self._cost(members, running), tuple(disruptions.elements()), reclaimed)
+        bookings, microcards = self._holdings(members)
+        top_priority = max((each.claim.priority for each in running), default=NO_PRIORITY)
+        cost = Cost(
+            top_priority, len(running), microcards, -int(_NO_DIGIT.sub("", members[0].claim.created) or 0)
+        )
+        return Victim(tuple(members), bookings, cost, tuple(disruptions.elements()), reclaimed)
 
-    def _cost(self, members: list[Tenancy], running: list[Tenancy]) -> Cost:
+    def _holdings(self, members: list[Tenancy]) -> tuple[dict[str, Booking], int]:
+        """What they take from each card, and how many millionths of a card that is."""
+        bookings: dict[str, Booking] = {}
         microcards = 0
         for each in members:
-            sizes = {card.uuid: card.memory_mib for card in self.books.ledger.cards(each.node)}
+            cards = self.books.ledger.cards(each.node)
             for uuid, booking in footprint(each.grant.containers if each.grant else ()).items():
-                microcards += amount_of(booking, sizes.get(uuid)).microcards
-        top_priority = max((each.claim.priority for each in running), default=NO_PRIORITY)
-        return Cost(top_priority, len(running), microcards, -_as_number(members[0].claim.created))
+                bookings[uuid] = bookings[uuid] + booking if uuid in bookings else booking
+                card_mib = next((card.memory_mib for card in cards if card.uuid == uuid), None)
+                microcards += amount_of(booking, card_mib).microcards
+        return bookings, microcards
 
     def _is_guaranteed(self, members: Sequence[Tenancy], changes: Collection[Change] = ()) -> bool:
         quotas, namespace = self.books.quotas, members[0].claim.namespace
         models = {model for each in members for model in quotas.charged(each.claim.uid)}
-        return bool(models) and quotas.is_guaranteed(namespace, models, changes)
+        if changes:
+            return quotas.is_guaranteed(namespace, models, changes)
+        if (key := (namespace, *models)) not in self._guaranteed:
+            self._guaranteed[key] = bool(models) and quotas.is_guaranteed(namespace, models)
+        return self._guaranteed[key]
 
     def _models_within_guarantee(self) -> set[str]:
         quotas, claim = self.books.quotas, self.claim
@@ -180,12 +188,5 @@ class Rights:
         }
 
 
-_PRESENT = (Stage.HELD, Stage.PLACING, Stage.BOUND)
-
-
 def _is_untouchable(tenancy: Tenancy) -> bool:
     return tenancy.stage is Stage.PLACING or not tenancy.claim.evictable
-
-
-def _as_number(timestamp: str) -> int:
-    return int("".join(filter(str.isdigit, timestamp)) or 0)

@@ -1,0 +1,303 @@
+"""Preemption and gangs in the controller: the failures and restarts that a real cluster seldom shows."""
+
+import msgspec
+import pytest
+
+from gpupool.controller import metrics
+from gpupool.controller.quota_status import statuses
+from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
+from gpupool.kube.nodes import Node
+from gpupool.kube.objects import Metadata, Pod
+from gpupool.model.enforcement import Layer, TenantState
+from gpupool.model.names import CORDON_ANNOTATION
+from tests.controller.stage import Stage
+from tests.controller.test_placing import samples
+from tests.support.builders import request, share, whole
+
+CARD, HALF = request(whole()), request(share(8000))
+HIGH = {"priority": 100}
+
+
+async def full(**card_counts):
+    """With a pod of no priority on each card."""
+    stage = await Stage(**card_counts).lead()
+    for number in range(sum(card_counts.values())):
+        stage.add(f"low-{number}", CARD, cpu=1)
+    await stage.settle()
+    return stage
+
+
+async def test_room_is_held_through_a_restart_against_a_borrower_of_higher_priority():
+    stage = await full(a=1)
+    stage.set_quota("owner", guarantee={"cards": 1})
+    stage.add("owner", CARD, namespace="owner")
+    await stage.settle(victims_end=False)
+    assert stage.pods["owner"]["status"]["nominatedNodeName"] == "a"
+    stage.add("replacement", CARD, **HIGH)
+    await stage.lead()
+    await stage.settle()
+    assert (stage.bound(), stage.evicted) == ({"owner"}, ["low-0"])
+
+
+async def test_a_more_urgent_pod_takes_over_held_room_with_no_more_evictions():
+    stage = await full(a=2)
+    stage.add("middling", CARD, priority=10)
+    await stage.settle(victims_end=False)
+    stage.pods["middling"]["spec"]["preemptionPolicy"] = "Never"
+    stage.touch("middling")
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle()
+    assert len(stage.evicted) == 1
+    assert "urgent" in stage.bound()
+    assert stage.pods["middling"]["status"]["nominatedNodeName"] is None
+
+
+async def test_a_victim_that_never_ends_is_given_up_for_another():
+    stage = await full(a=1, b=1)
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle(victims_end=False)
+    await stage.step(59)
+    await stage.settle(victims_end=False)
+    assert len(stage.evicted) == 1
+    await stage.step(2)
+    await stage.settle(victims_end=False)
+    stage.end(stage.evicted[1])
+    await stage.settle(victims_end=False)
+    assert "urgent" in stage.bound()
+
+
+async def test_an_eviction_refused_at_the_last_moment_spares_the_other_victims():
+    stage = await Stage(a=1).lead()
+    stage.set_budget("team", "web", 1)
+    stage.add("plain", HALF)
+    stage.add("guarded", HALF, labels={"app": "web"})
+    await stage.settle()
+    stage.unevictable.add("guarded")
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle()
+    assert (stage.evicted, bool(stage.term.pool.holds)) == ([], False)
+    stage.unevictable.clear()
+    await stage.step(11)
+    await stage.settle()
+    assert stage.bound() == {"urgent"}
+
+
+async def test_a_deposed_leader_evicts_nobody():
+    stage = await full(a=1)
+    stage.add("urgent", CARD, **HIGH)
+    await stage.schedule()
+    old = stage.term
+    await stage.lead()
+    await old.preemptor.look()
+    assert stage.evicted == []
+
+
+async def test_a_preemptor_that_does_not_come_gives_the_room_back_and_evicts_there_no_more():
+    stage = await full(a=1)
+    stage.unwelcome.add("urgent")
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle()
+    stage.add("next", CARD)
+    for _ in range(4):
+        await stage.step(11)
+        await stage.settle()
+    assert (stage.bound(), stage.evicted) == ({"next"}, ["low-0"])
+
+
+LOCAL = {
+    "nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}]
+}
+VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+WEB = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+@pytest.mark.parametrize(
+    ("spec", "neighbour", "objects", "evicted"),
+    [
+        ({}, {}, {}, ["on-a"]),
+        ({"nodeSelector": {"kubernetes.io/hostname": "b"}}, {}, {}, ["on-b"]),
+        ({"affinity": {"nodeAffinity": {REQUIRED: LOCAL}}}, {}, {}, ["on-b"]),
+        ({"affinity": {"podAntiAffinity": {REQUIRED: [WEB]}}}, {}, {}, ["on-b"]),
+        ({"labels": {"app": "web"}}, {"affinity": {"podAntiAffinity": {REQUIRED: [WEB]}}}, {}, ["on-b"]),
+        (
+            {
+                "labels": {"app": "web"},
+                "topologySpreadConstraints": [WEB | {"whenUnsatisfiable": "DoNotSchedule"}],
+            },
+            {},
+            {},
+            ["on-b"],
+        ),
+        (
+            VOLUME,
+            {},
+            {"data": {"spec": {"volumeName": "pv"}}, "pv": {"spec": {"nodeAffinity": {"required": LOCAL}}}},
+            ["on-b"],
+        ),
+        (VOLUME, {}, {"data": {"spec": {}}}, []),
+        (VOLUME, {}, {}, []),
+        ({"preemptionPolicy": "Never"}, {}, {}, []),
+        ({"schedulingGates": [{}]}, {}, {}, []),
+    ],
+)
+async def test_on_nodes_short_of_cpu_victims_go_only_where_the_pod_could_run(
+    spec, neighbour, objects, evicted
+):
+    stage = await Stage(a=1, b=1).lead()
+    stage.others = objects
+    stage.add("web", None, labels={"app": "web"}, nodeName="a", **neighbour)
+    stage.pods["web"]["spec"]["containers"][0]["resources"]["limits"] = {}
+    stage.touch("web")
+    for node, priority in [("a", 1), ("b", 2)]:
+        stage.add(f"on-{node}", CARD, cpu=8, priority=priority)
+        stage.term.filter(stage.pod(f"on-{node}"), [node])
+        await stage.term.binder.bind(stage.pod(f"on-{node}").metadata, node)
+    stage.add("urgent", CARD, cpu=4, **HIGH, **spec)
+    await stage.step()
+    assert stage.evicted == evicted
+
+
+@pytest.mark.parametrize(
+    ("node", "tolerations", "evicts"),
+    [
+        ({"spec": {"unschedulable": True}}, [], False),
+        (
+            {"spec": {"taints": [{"key": "team", "value": "x", "effect": "NoSchedule"}]}},
+            [{"key": "team", "value": "y"}],
+            False,
+        ),
+        (
+            {"spec": {"taints": [{"key": "team", "value": "x", "effect": "NoSchedule"}]}},
+            [{"operator": "Exists"}],
+            True,
+        ),
+        ({"metadata": {"name": "a", "annotations": {CORDON_ANNOTATION: "a-0"}}}, [], False),
+    ],
+)
+async def test_taints_and_cordons_keep_victims_safe(node, tolerations, evicts):
+    stage = await full(a=1)
+    stage.nodes["a"] |= node
+    stage.term.pool.node_changed(msgspec.convert(stage.nodes["a"], Node))
+    stage.add("urgent", CARD, tolerations=tolerations, **HIGH)
+    await stage.step()
+    assert bool(stage.evicted) == evicts
+
+
+async def test_a_gang_cut_off_between_bindings_is_finished_before_others_are_placed():
+    stage = await Stage(a=3).lead()
+    stage.bindings_left = 1
+    stage.add_gang("job", 3, CARD)
+    await stage.step()
+    assert len(stage.bound()) == 1
+    stage.add("rival", CARD, preemptionPolicy="Never", **HIGH)
+    await stage.lead()
+    await stage.settle()
+    assert stage.bound() == {"job-0", "job-1", "job-2"}
+
+
+async def test_a_gang_that_loses_a_pod_at_the_gate_starts_none_and_holds_nothing():
+    stage = await Stage(a=3).lead()
+    stage.add_gang("job", 3, CARD)
+    await stage.schedule(most=2)
+    (late,) = stage.pods.keys() - {each.claim.name for each in stage.term.pool.reservations.values()}
+    stage.end(late)
+    await stage.settle()
+    assert (stage.bound(), stage.term.pool.books.tenancies) == (set(), {})
+    assert {stage.refusals[name].code for name in stage.pods} == {"GangIncomplete"}
+
+
+async def test_a_blocked_gang_is_tried_ever_more_seldom_and_runs_once_it_can():
+    stage = await Stage(a=2).lead()
+    stage.unwelcome.add("job-1")
+    stage.add_gang("job", 2, CARD)
+    holding = []
+    for _ in range(150):
+        await stage.step(2)
+        holding.append(bool(stage.term.pool.books.tenancies))
+    assert not stage.bound()
+    assert sum(holding[75:]) <= 7 < sum(holding[:75])
+    stage.unwelcome.clear()
+    await stage.step(600)
+    await stage.settle()
+    assert len(stage.bound()) == 2
+
+
+async def test_a_gang_whose_replacement_finds_no_room_is_evicted_after_a_minute():
+    stage = await Stage(a=2).lead()
+    stage.add_gang("job", 2, CARD)
+    await stage.settle()
+    stage.end("job-1")
+    stage.add("squatter", CARD)
+    await stage.settle()
+    await stage.step(100)
+    assert stage.evicted == [], "nothing says that it wants the pod back"
+    stage.add("job-2", CARD, gang=("job", 2))
+    for seconds, evicted in [(0, []), (59, []), (2, ["job-0"])]:
+        await stage.step(seconds)
+        assert stage.evicted == evicted
+
+
+@pytest.mark.parametrize(("earlier_owner", "runs"), [("this-run", True), ("last-run", False)])
+async def test_pods_that_succeeded_count_for_a_retry_of_the_same_job(earlier_owner, runs):
+    stage = await Stage(a=1).lead()
+    stage.add("retry", CARD, gang=("job", 2))
+    retry = stage.pods["retry"]
+    retry["metadata"]["ownerReferences"] = [{"uid": "this-run", "controller": True}]
+    stage.touch("retry")
+    metadata = retry["metadata"] | {
+        "uid": "done",
+        "ownerReferences": [{"uid": earlier_owner, "controller": True}],
+    }
+    stage.term.pool.groups.pod_succeeded(
+        msgspec.convert({"metadata": metadata, "status": {"phase": "Succeeded"}}, Pod)
+    )
+    await stage.settle()
+    assert bool(stage.bound()) == runs
+
+
+async def test_pods_beyond_a_gangs_size_are_placed_as_room_allows():
+    stage = await Stage(a=3).lead()
+    for number in range(4):
+        stage.add(f"job-{number}", CARD, gang=("job", 2))
+    await stage.settle()
+    assert len(stage.bound()) == 3
+    stage.end(min(stage.bound()))
+    await stage.settle()
+    assert len(stage.bound()) == 3
+
+
+async def test_an_agent_can_have_only_an_elastic_pod_of_its_own_node_make_way():
+    stage = await Stage(a=1).lead()
+    stage.add("reserved", HALF)
+    stage.add("elastic", request(share(8000), elastic=True))
+    await stage.settle()
+    states = tuple(
+        TenantState(
+            pod_uid=f"uid-{name}", container="main", layer=Layer.SHIM, must_leave="a reserved pod starts"
+        )
+        for name in stage.pods
+    )
+    for node, evicted in [("b", []), ("a", ["elastic"])]:
+        stage.term.evictor.cards_changed(GpuNode(Metadata(name=node), GpuNodeStatus(tenants=states)))
+        await stage.term.evictor.evict_all()
+        assert stage.evicted == evicted
+
+
+async def test_a_quotas_status_and_metrics():
+    stage = await full(a=2)
+    stage.set_quota("team", guarantee={"cards": 1.5}, ceiling={"memory": "20Gi"})
+    stage.set_quota("other", guarantee={"cards": 1})
+    stage.set_quota("third", model="H100", ceiling={"cards": 1})
+    stage.add("more", HALF)
+    await stage.settle()
+    team, other, third = (status for _, status in statuses(stage.term.pool, list(stage.quotas.values())))
+    assert (team.used.memory, team.borrowed.cards, team.pending_pods) == ("32000Mi", 0.5, 1)
+    assert team.message.startswith("Over the ceiling in memory")
+    assert other.message == "Guarantees add up to 2.5 cards, and the pool has 2 cards."
+    assert third.message == "No card of the pool is of the model H100."
+    with metrics.leading(stage.term.pool, stage.term.waiting):
+        series = await samples()
+    assert series["gpupool_quota_cards", "guarantee", "", "team", "gpus"] == 1.5
+    assert series["gpupool_quota_memory_bytes", "used", "", "team", "gpus"] == 32000 * 2**20
+    assert series["gpupool_pending_pods", "team", "QuotaExceeded"] == 1
