@@ -15,8 +15,8 @@ ETCD = [
     "etcd",
     "--data-dir=/var/lib/etcd",
     "--unsafe-no-fsync",
-    "--heartbeat-interval=20",  # a lone member waits for one election before it serves
-    "--election-timeout=100",
+    "--heartbeat-interval=100",  # a lone member waits for one election before it serves
+    "--election-timeout=500",
     f"--listen-client-urls={ETCD_URL}",
     f"--advertise-client-urls={ETCD_URL}",
 ]

@@ -16,6 +16,8 @@ MACHINE_ENVIRONMENT = {
     "HOME": "/root",
     "KUBECONFIG": "/etc/kubernetes/admin.conf",
 }
+# Dozens of Go programs share the host. Tuned as if each had it alone, they waste it on waking and collecting.
+SERVICE_ENVIRONMENT = {"GOGC": "400", "GOMAXPROCS": str(max(1, len(os.sched_getaffinity(0)) // 2))}
 PROXY_VARIABLES = {"http_proxy", "https_proxy", "all_proxy"}  # no proxy can be reached from inside
 WORKING_DIRECTORY = Path("/mnt")
 CANNOT_ENTER, CANNOT_RUN, NOT_FOUND = 125, 126, 127  # as env(1) has them
@@ -59,7 +61,8 @@ def _move_in(machine: Machine, namespaces: dict[str, int], access: str) -> dict[
     syscalls.join_namespace(files)
     if callers_folder is not None:
         _work_in(callers_folder)
-    return {**MACHINE_ENVIRONMENT, "TERM": os.environ.get("TERM", "dumb")}
+    tuning = SERVICE_ENVIRONMENT if access == "system" else {}
+    return {**MACHINE_ENVIRONMENT, **tuning, "TERM": os.environ.get("TERM", "dumb")}
 
 
 def _work_in(tree: int) -> None:
