@@ -98,7 +98,7 @@ def test_the_watchdog_reports_and_evicts_a_container_over_its_grant(cluster):
     )
     assert "container main holds 3" in cluster.event("offender", "OverGrant")
     assert "disruption budget" in cluster.event("offender", "OverGrantNotEvicted")
-    assert layers(cluster) == {"offender": "watchdog", "neighbour": "shim"}
+    eventually(lambda: layers(cluster) == {"offender": "watchdog", "neighbour": "shim"})
     assert max(card["unaccounted_mib"] for card in cluster.cards()) > 2048, "the excess is not granted again"
     cluster.kubectl("delete", "poddisruptionbudget", "keep")
     assert "its Grant is 1024 MiB" in cluster.event("offender", "OverGrantEvicted")

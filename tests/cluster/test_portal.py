@@ -42,7 +42,8 @@ def test_the_portal_shows_tenants_pending_pods_and_strangers(cluster, page):
     page.goto("/unaccounted")
     with holding(cluster, "host-process", "node2", 1):
         expect(page.get_by_role("row").filter(has_text="host-process")).to_contain_text("node2 card 1")
-        assert [use["cause"] for use in cluster.cards("node2")[1]["unaccounted"]] == ["host-process"]
+        uses = eventually(lambda: cluster.cards("node2")[1]["unaccounted"])
+        assert [use["cause"] for use in uses] == ["host-process"]
 
 
 def test_a_token_removed_from_the_secret_is_replaced(sandbox):
