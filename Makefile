@@ -7,26 +7,48 @@ BUNDLE := build/gpu-bundle
 VENDOR = $(BIN)/pip install --quiet --quiet --constraint constraints.txt --no-deps --no-compile --only-binary=:all:
 # Status 5 means that PYTEST_ARGS chose no test of this part.
 PYTEST = sh -c '"$$@" || [ $$? = 5 ]' - $(BIN)/pytest $(PYTEST_ARGS)
-NATIVE_TESTS := tests/shim tests/simulated_driver tests/local tests/gpu tests/agent tests/test_wheel.py
+# Most parts of the suite wait about as long as they compute, so three fill two cores.
+JOBS ?= 3
+SIDE_BY_SIDE = --no-print-directory --jobs=$(JOBS) --output-sync
+# For parts that only compute, so that they do not hold up those that watch a clock.
+YIELDING := nice -n 5
+NATIVE_TESTS := tests/shim tests/simulated_driver tests/elastic tests/local tests/gpu tests/agent tests/test_wheel.py
 C_FILES = $(shell git ls-files '*.c' '*.h')
 SHIM_SANITIZED_TESTS = $(patsubst %,tests/shim/test_%.py,compute limits_file memory processes reports)
 
-.PHONY: demo test test-quick test-native test-python test-sanitizers gpu-test gpu-bundle lint format native dashboards wheel constraints protos clean
+# The tests start Python thousands of times, and each would compile gpupool anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: test-native test-python test-cluster test-cluster-aloud test-sandbox test-asan test-tsan
+.PHONY: demo check test test-quick test-sanitizers gpu-test gpu-bundle lint format native dashboards wheel constraints protos clean
 
 demo: native ## Two nodes with simulated cards, running the examples (needs root)
 	@$(BIN)/gpupool demo
 
-test: test-quick ## Every test; those that start a cluster need root
-	$(PYTEST) -m cluster
+test: native ## Every test; those that start a cluster need root
+	@$(MAKE) $(SIDE_BY_SIDE) test-cluster test-native test-python test-sandbox
 
-test-quick: native ## The tests that need no cluster, in two halves at once
-	@$(MAKE) --no-print-directory --jobs=2 --output-sync test-native test-python
+test-quick: native ## The tests that need no cluster
+	@$(MAKE) $(SIDE_BY_SIDE) test-native test-python
+
+check: native ## Lint, every test and the sanitizers. The longest parts start first.
+	@$(MAKE) $(SIDE_BY_SIDE) --keep-going test-cluster lint test-native test-python test-tsan test-sandbox test-asan
 
 test-native:
 	$(PYTEST) -m 'not cluster' $(NATIVE_TESTS)
 
 test-python:
-	$(PYTEST) -m 'not cluster' $(addprefix --ignore=,$(NATIVE_TESTS))
+	$(YIELDING) $(PYTEST) -m 'not cluster' $(addprefix --ignore=,$(NATIVE_TESTS))
+
+# The longest part shows its progress: make holds back the output of any command but another make.
+test-cluster:
+	@$(MAKE) --no-print-directory --output-sync=none test-cluster-aloud
+
+test-cluster-aloud:
+	$(PYTEST) -m cluster tests/cluster
+
+test-sandbox:
+	$(PYTEST) -m cluster --ignore=tests/cluster
 
 gpu-test: | $(BUNDLE) ## On a real card. Needs only the bundle: no network, compiler or .venv
 	@version=$$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \
@@ -45,14 +67,18 @@ gpu-bundle: native ## gpupool as it is now, and what `gpupool run` imports, for 
 	rm -rf $(BUNDLE) && mv $(BUNDLE).partial $(BUNDLE)
 
 test-sanitizers: native ## The shim's tests again, under ASan with UBSan and under TSan
-	for sanitize in address,undefined thread; do \
-		GPUPOOL_SHIM_SANITIZE=$$sanitize $(BIN)/pytest $(PYTEST_ARGS) $(SHIM_SANITIZED_TESTS) || exit; \
-	done
+	@$(MAKE) $(SIDE_BY_SIDE) test-tsan test-asan
+
+test-asan:
+	GPUPOOL_SHIM_SANITIZE=address,undefined $(PYTEST) $(SHIM_SANITIZED_TESTS)
+
+test-tsan:
+	GPUPOOL_SHIM_SANITIZE=thread $(PYTEST) $(SHIM_SANITIZED_TESTS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(YIELDING) $(BIN)/mypy
 	$(BIN)/lint-imports
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 
