@@ -83,6 +83,9 @@ monitoring:
     labels: {}
     idleHours: 4
     pendingMinutes: 30
+    # How long an elastic share may wait for its turn, and a namespace for its guarantee.
+    turnMinutes: 4
+    guaranteeMinutes: 5
   # ConfigMaps that Grafana's sidecar finds by these labels.
   dashboards:
     enabled: true

@@ -47,6 +47,8 @@ tests:
         values: _x123 0x200
       - {series: 'gpupool_container_compute_used_ratio{pod="bursty"}', values: 0x100 0.3 0x200}
       - {series: 'gpupool_container_compute_used_ratio{pod="unknown"}', values: 0x100 stale}
+      - {series: 'gpupool_container_compute_used_ratio{pod="released"}', values: 0x300}
+      - {series: 'gpupool_container_holding{pod="released"}', values: 1x10 0x290}
     alert_rule_test:
       - {eval_time: 3h59m, alertname: GpupoolShareIdle}
       - eval_time: 4h1m
@@ -57,7 +59,58 @@ tests:
               summary: ml/notebook holds a GPU that it does not use
               description: >-
                 Its container main has used under 1% of n1 card 0 (T4 U0) for hours.
-                Stop it, or see `gpupool report --right-sizes`.
+                Stop it, or see what `gpupool report` suggests.
+
+  - name: A long wait for a turn names who holds the card, and short ones do not add up
+    input_series:
+      - series: gpupool_container_state{state="waiting", node="n1", gpu="0", uuid="U0", model="T4", namespace="ml", pod="cy", container="main"}
+        values: 0 1x5 0x5
+      - {series: 'gpupool_container_state{state="waiting", pod="brief"}', values: 1 1 1 0 1 1 1 0}
+      - {series: 'gpupool_container_state{state="parked", pod="bo"}', values: 1x9}
+      - {series: 'gpupool_container_holding{uuid="U0", namespace="ml", pod="ada"}', values: 1x9}
+      - {series: 'gpupool_container_holding{uuid="U0", namespace="ml", pod="bo"}', values: 0x9}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpupoolTenantWaiting}
+      - eval_time: 6m
+        alertname: GpupoolTenantWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, gpu: "0", uuid: U0, model: T4, namespace: ml, pod: cy, container: main}
+            exp_annotations:
+              summary: ml/cy is waiting for its turn on a GPU
+              description: >-
+                Its elastic container main has waited for minutes on n1 card 0. Elastic pods that hold the card: ml/ada.
+                `gpupool status` says why they are not parked. If this is common, lower placement.oversubscriptionRatio.
+      - {eval_time: 8m, alertname: GpupoolTenantWaiting}
+
+  - name: Only a namespace whose guarantee would cover its pod is owed room
+    input_series:
+      - {series: 'gpupool_quota_cards{namespace="owed", quota="q", figure="guarantee"}', values: 2x9}
+      - {series: 'gpupool_quota_cards{namespace="owed", quota="q", figure="used"}', values: 1x9}
+      - {series: 'gpupool_quota_memory_bytes{namespace="owed", quota="q", figure="used"}', values: 9x9}
+      - {series: 'gpupool_pending_pods{namespace="owed", reason="NoFreeCard"}', values: 3x9}
+      - {series: 'gpupool_pending_cards{namespace="owed"}', values: 3x9}
+      - {series: 'gpupool_quota_cards{namespace="greedy", quota="q", figure="guarantee"}', values: 2x9}
+      - {series: 'gpupool_quota_cards{namespace="greedy", quota="q", figure="used"}', values: 1x9}
+      - {series: 'gpupool_pending_pods{namespace="greedy", reason="NoFreeCard"}', values: 1x9}
+      - {series: 'gpupool_pending_cards{namespace="greedy"}', values: 2x9}
+      - {series: 'gpupool_quota_memory_bytes{namespace="full", quota="q", figure="guarantee"}', values: 8x9}
+      - {series: 'gpupool_quota_memory_bytes{namespace="full", quota="q", figure="used"}', values: 8x9}
+      - {series: 'gpupool_pending_pods{namespace="full", reason="InsufficientMemory"}', values: 1x9}
+      - {series: 'gpupool_quota_cards{namespace="early", quota="q", figure="guarantee"}', values: 2x9}
+      - {series: 'gpupool_pending_pods{namespace="early", reason="GangIncomplete"}', values: 1x9}
+      - {series: 'gpupool_quota_cards{namespace="unpromised", quota="q", figure="ceiling"}', values: 2x9}
+      - {series: 'gpupool_pending_pods{namespace="unpromised", reason="NoFreeCard"}', values: 1x9}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpupoolGuaranteeUnmet}
+      - eval_time: 6m
+        alertname: GpupoolGuaranteeUnmet
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: owed, quota: q}
+            exp_annotations:
+              summary: owed waits for GPUs while under its guarantee
+              description: >-
+                It holds less than the GpuQuota q guarantees, and its pods find no room.
+                `gpupool why` on one of them says what keeps the room from being taken back.
 
   - name: A pod's wait counts from its own start, not from the first scrape
     input_series:

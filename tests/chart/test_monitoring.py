@@ -58,11 +58,13 @@ def test_each_monitor_leads_to_its_pods_port():
 
 
 def test_thresholds_reach_the_rules_with_the_operator_and_without(tmp_path):
-    rendered = render(*OPERATOR, "--set=monitoring.alerts.idleHours=9,monitoring.alerts.pendingMinutes=7")
+    values = ("idleHours=9", "pendingMinutes=7", "turnMinutes=2", "guaranteeMinutes=11")
+    rendered = render(*OPERATOR, *(f"--set=monitoring.alerts.{each}" for each in values))
     plain = rendered["ConfigMap", "gpupool-monitoring"]["data"]["alerts.yaml"]
     assert yaml.safe_load(plain) == rendered["PrometheusRule", "gpupool"]["spec"]
     rules = {rule["alert"]: rule for rule in yaml.safe_load(plain)["groups"][0]["rules"]}
     assert rules["GpupoolShareIdle"]["for"] == "9h"
+    assert (rules["GpupoolTenantWaiting"]["for"], rules["GpupoolGuaranteeUnmet"]["for"]) == ("2m", "11m")
     assert rules["GpupoolPodPending"]["expr"].endswith("> 60 * 7\n")
     (tmp_path / "rules.yaml").write_text(plain)
     assert promtool("check", "rules", "--lint-fatal", tmp_path / "rules.yaml").returncode == 0

@@ -1,4 +1,4 @@
-# A Prometheus rule file, usable as it is. The chart puts its own values on the two lines that name them.
+# A Prometheus rule file, usable as it is. The chart puts its own values on the lines that name them.
 # Each rule drops the target's labels, so an agent's restart or a second scrape job makes no second alert.
 groups:
   - name: gpupool
@@ -34,19 +34,56 @@ groups:
             {{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }} none{{ end }}.
             Stop it, or run it in a pod that asks for a GPU.
 
-      # Where use is unknown the series is absent, and so is the alert.
+      # Where use is unknown the series is absent, and so is the alert. A released elastic share holds nothing.
       - alert: GpupoolShareIdle
         expr: |
           max by (node, gpu, uuid, model, namespace, pod, container) (
             max_over_time(gpupool_container_compute_used_ratio[5m])
           ) < 0.01
+          unless on (uuid, namespace, pod, container) gpupool_container_holding == 0
         for: 4h  # idleHours
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.pod }} holds a GPU that it does not use"
           description: >-
             Its container {{ $labels.container }} has used under 1% of {{ $labels.node }} card {{ $labels.gpu }}
-            ({{ $labels.model }} {{ $labels.uuid }}) for hours. Stop it, or see `gpupool report --right-sizes`.
+            ({{ $labels.model }} {{ $labels.uuid }}) for hours. Stop it, or see what `gpupool report` suggests.
+
+      # Sooner than the 5 minutes after which, by default, the wait ends in an out-of-memory error.
+      - alert: GpupoolTenantWaiting
+        expr: |
+          max by (node, gpu, uuid, model, namespace, pod, container) (gpupool_container_state{state="waiting"}) == 1
+        for: 4m  # turnMinutes
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} is waiting for its turn on a GPU"
+          description: >-
+            Its elastic container {{ $labels.container }} has waited for minutes on {{ $labels.node }} card {{ $labels.gpu }}.
+            Elastic pods that hold the card:
+            {{- range printf "group by (namespace, pod) (gpupool_container_holding{uuid=%q} == 1)" $labels.uuid | query | sortByLabel "pod" }}
+            {{ .Labels.namespace }}/{{ .Labels.pod }}{{ else }} none{{ end }}.
+            `gpupool status` says why they are not parked. If this is common, lower placement.oversubscriptionRatio.
+
+      # Pods wait for room, every guaranteed figure has some left, and in cards that is enough for the mean pending pod.
+      - alert: GpupoolGuaranteeUnmet
+        expr: |
+          group by (namespace, quota) ({__name__=~"gpupool_quota_.+", figure="guarantee"})
+          and on (namespace) gpupool_pending_pods{reason=~"Insufficient.+|NoFreeCard|TooManyTenants|Cards.+|ContainersDoNotFitTogether|GangDoesNotFit|WaitingForVictims"}
+          unless on (namespace, quota)
+            gpupool_quota_memory_bytes{figure="used"} >= ignoring (figure) gpupool_quota_memory_bytes{figure="guarantee"}
+          unless on (namespace, quota)
+            gpupool_quota_compute_ratio{figure="used"} >= ignoring (figure) gpupool_quota_compute_ratio{figure="guarantee"}
+          unless on (namespace, quota)
+            max by (namespace, quota) (gpupool_quota_cards{figure="guarantee"} - ignoring (figure) gpupool_quota_cards{figure="used"}) + 0.001
+            < on (namespace) group_left ()
+            max by (namespace) (gpupool_pending_cards) / sum by (namespace) (max by (namespace, reason) (gpupool_pending_pods))
+        for: 5m  # guaranteeMinutes
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }} waits for GPUs while under its guarantee"
+          description: >-
+            It holds less than the GpuQuota {{ $labels.quota }} guarantees, and its pods find no room.
+            `gpupool why` on one of them says what keeps the room from being taken back.
 
       - alert: GpupoolPodPending
         expr: |

@@ -24,7 +24,7 @@ portal:
 monitoring:
   prometheusUrl: ""
   serviceMonitors: {enabled: auto, interval: 15s, labels: {}}
-  alerts: {enabled: auto, labels: {}, idleHours: 4, pendingMinutes: 30}
+  alerts: {enabled: auto, labels: {}, idleHours: 4, pendingMinutes: 30, turnMinutes: 4, guaranteeMinutes: 5}
   dashboards: {enabled: true, namespace: "", labels: {grafana_dashboard: "1"}, annotations: {}}
 {{- end }}
 

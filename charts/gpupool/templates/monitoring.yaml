@@ -17,6 +17,8 @@ labels: {{ merge (dict) (index . 3) (include "gpupool.labels" $root | fromYaml) 
 {{- $alerts := $monitoring.alerts }}
 {{- $rules := .Files.Get "files/alerts.yaml"
   | replace "4h  # idleHours" (printf "%dh" (int $alerts.idleHours))
+  | replace "4m  # turnMinutes" (printf "%dm" (int $alerts.turnMinutes))
+  | replace "5m  # guaranteeMinutes" (printf "%dm" (int $alerts.guaranteeMinutes))
   | replace "30  # pendingMinutes" (toString (int $alerts.pendingMinutes)) }}
 # `gpupool report` reads the address, and a Prometheus without the operator can mount the rules.
 apiVersion: v1
