@@ -76,6 +76,7 @@ def compare_launches(machine: Machine, rounds: int) -> dict[str, object]:
         "case": "launch",
         "reserved_shim_ns": median(reserved for reserved, _ in pairs),
         "added_ns": round(added_ns, 1),
+        "most_added_ns": round(max(elastic - reserved for reserved, elastic in pairs), 1),
         "target_ns": LAUNCH_TARGET_NS,
         "ok": added_ns < LAUNCH_TARGET_NS,
     }
