@@ -295,6 +295,19 @@ async def test_growth_is_dropped_if_the_agent_finds_an_ended_neighbour_still_on_
     assert (api.writes, leader.booked_mib) == (["propose", "drop"], 4000)
 
 
+async def test_growth_waits_longer_for_an_elastic_neighbour_to_make_way(api, monkeypatch):
+    monkeypatch.setattr(resize_steps, "ANSWER_S", 0)
+    api.add("lent", request(share(7000)), granted=grant("a-0", 7000, elastic=True), status=RUNNING)
+    async with Leader(api).running() as leader:
+        agree, leader.agent = leader.agent, lambda _: None
+        leader.ask(memory="9000Mi")
+        await until(api.proposal)
+        await asyncio.sleep(0.05)
+        leader.agent = agree
+        await until(lambda: api.statuses)
+    assert (api.statuses["r"].reason, api.writes) == ("Resized", ["propose", "commit"])
+
+
 async def test_two_pods_cannot_grow_into_the_same_room_and_the_last_request_for_a_pod_wins(api):
     api.add("q", request(share(4000)), granted=grant("a-0", 4000), status=RUNNING)
     async with Leader(api).running() as leader:

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+from datetime import UTC, datetime
 
 import msgspec
 import pytest
@@ -28,6 +29,7 @@ class Api:
         self.annotations, self.version, self.before_patch = {}, 1, []
         self.pods, self.evicted, self.refusals, self.on_list, self.lists = {}, [], {}, {}, 0
         self.budgets, self.groups, self.outsiders, self.agent_is_up = [], {}, (), True
+        self.lease_s, self.started = 3600, datetime.now(UTC).isoformat()
 
     async def __aenter__(self):
         return self
@@ -61,10 +63,12 @@ class Api:
         if path == "/api/v1/pods":
             self.lists += 1
             self.on_list.pop(self.lists, lambda: None)()
+        lease = {"holderIdentity": "a", "leaseDurationSeconds": self.lease_s, "renewTime": self.started}
         found = {
             "nodes/a": {"metadata": {"annotations": self.annotations, "resourceVersion": str(self.version)}},
             "gpunodes/a": self.gpu_node(),
             "gpunodes": {"items": [self.gpu_node()]},
+            "leases": {"items": [{"metadata": {"name": "a"}, "spec": lease}]},
             "pods": {"items": list(self.pods.values())},
             "poddisruptionbudgets": {"items": self.budgets},
         } | {f"podgroups/{name}": {"spec": {"minMember": size}} for name, size in self.groups.items()}
@@ -206,4 +210,6 @@ def test_a_card_is_not_called_drained_while_it_is_or_may_be_in_use(api):
     assert "waiting for the processes of the deleted pod team/old" in output
     assert "a card 0 is used without a Grant by python (host-process, 2 GiB)" in output
     api.agent_is_up = False
+    assert "UseUnknown" in gpupool("drain a 0", 1)
+    api.agent_is_up, api.outsiders, api.started = True, (), "2020-01-01T00:00:00Z"
     assert "UseUnknown" in gpupool("drain a 0", 1)

@@ -1,4 +1,5 @@
 import asyncio
+from datetime import UTC, datetime
 
 import click
 
@@ -8,6 +9,8 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.card_names import NamedCard
 from gpupool.kube.client import ApiClient
 from gpupool.kube.draining import Drain, DrainOptions, use_without_grant
+from gpupool.overview.cluster import agent_leases
+from gpupool.overview.join import live_agents
 from gpupool.printable import printable
 
 
@@ -52,16 +55,17 @@ def command(
             waiting = ", ".join(drain.remaining) or "the cards to stay empty"
             message = f"NotDrained: after {timeout_s:g} s, still waiting for {waiting}. The cordon stays."
             raise GpupoolError(printable(f"{message} Run this again to go on.")) from None
-        await _sum_up(drain, dry_run)
+        await _sum_up(api, drain, dry_run)
 
     on_cards(work, words, kubeconfig, context)
 
 
-async def _sum_up(drain: Drain, dry_run: bool) -> None:
-    problems = []
+async def _sum_up(api: ApiClient, drain: Drain, dry_run: bool) -> None:
+    problems, leases = [], await agent_leases(api)
+    alive = None if leases is None else live_agents(leases, datetime.now(UTC))
     for named, card in await drain.reported():
         users = ", ".join(use_without_grant(card)) if card else ""
-        if card is None:
+        if card is None or (alive is not None and named.node not in alive):
             problems.append(
                 f"UseUnknown: {named} has no agent's report, so use without a Grant cannot be ruled out. "
                 "Run nvidia-smi on the node."

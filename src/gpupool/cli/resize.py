@@ -55,7 +55,7 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
     "--timeout",
     "timeout_s",
     type=Duration(),
-    default="30s",
+    default="2m",
     show_default=True,
     help="Then the request is withdrawn. 0 waits for ever.",
 )

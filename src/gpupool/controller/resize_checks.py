@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from gpupool.controller.pool import request_of
 from gpupool.dialects import alibaba, hami, native, nvidia, volcano
 from gpupool.kube.objects import Object, Part, Pod
 from gpupool.model import stored
@@ -12,6 +11,7 @@ from gpupool.model.card import Card
 from gpupool.model.grant import ContainerGrant, Grant
 from gpupool.model.request import Role
 from gpupool.model.sizes import format_mib
+from gpupool.picture.claims import request_of
 from gpupool.scheduling.refusal import Refusal
 
 MEMORY_KEYS = (

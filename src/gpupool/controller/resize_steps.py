@@ -37,6 +37,8 @@ from gpupool.scheduling.settings import PlacementSettings
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 ANSWER_S = 10
+# The agent agrees to a reserved share's growth only once elastic tenants are off that memory.
+MAKING_WAY_S = 90
 # How long a success waits for the agent to show that it has followed the new Grant.
 FOLLOW_S = 2
 WATCH_LAG_S = 0.2
@@ -181,11 +183,12 @@ class ResizeSteps:
         return None
 
     async def _agents_refusal(self, uid: str, proposal: Proposal, change: Change) -> Refusal | None:
-        if not await self._until(lambda: self._answer_to(proposal) is not None, ANSWER_S):
+        wait_s = MAKING_WAY_S if self._displaces_elastic_shares(change) else ANSWER_S
+        if not await self._until(lambda: self._answer_to(proposal) is not None, wait_s):
             return Refusal(
                 "AgentSilent",
-                f"the agent on {proposal.node} did not answer in {ANSWER_S} s. It may be down, or not yet "
-                "upgraded. Run gpupool doctor, and try again.",
+                f"the agent on {proposal.node} did not answer in {wait_s} s. It may be down, not yet "
+                "upgraded, or waiting for an elastic tenant to make way. See gpupool status, and try again.",
             )
         if (answer := self._answer_to(proposal)) and not answer.agreed:
             return _in_use(answer, change)
@@ -193,6 +196,13 @@ class ResizeSteps:
             return POD_GONE
         # The cards came with the answer, so they count what an ended neighbour's process still holds.
         return room_refusal(self._pool.ledger, self._settings, uid, change.old, change.new)
+
+    def _displaces_elastic_shares(self, change: Change) -> bool:
+        old, new = change.shares
+        grown = [share.uuid for share in new.cards if share.memory_mib > old.memory_mib_on(share.uuid)]
+        return not new.elastic and any(
+            self._pool.ledger.booked(change.old.node, uuid).loans for uuid in grown
+        )
 
     async def _drop_proposal(self, pod: Pod) -> None:
         await self.require_lead()

@@ -132,7 +132,7 @@ class Drain:
         bare = [pod.full_name for pod in pods if pod.metadata.controller is None]
         if bare and not self._options.force:
             raise GpupoolError(
-                f"NoController: nothing would create {', '.join(bare)} again, so no more is evicted. "
+                f"NoController: nothing would create {', '.join(bare)} again, so the drain stops here. "
                 "Pass --force to evict all the same, or open the card with gpupool uncordon."
             )
 
