@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from gpupool.model.enforcement import ElasticState
 from gpupool.model.sizes import MIB
 
 END = 1_699_999_200  # on the hour, so that samples fall on the edges of buckets
@@ -30,13 +31,18 @@ class Tenant:
     workload: str = "Deployment/web"
     dialect: str = "native"
     mode: str = "shared"
+    # Of an elastic share: a function of the hour that gives its state, and whether it holds the card.
+    standing: object = None
 
     def figures(self, hour):
         def now(figure, unit=1):
             figure = figure(hour) if callable(figure) else figure
             return None if figure is None else figure * unit
 
+        state, holding = self.standing(hour) if self.standing else (None, None)
         return {
+            **{f"state {each}": int(each == state) for each in ElasticState if state},
+            "holding": holding,
             "info": 1,
             "card_ratio": max(self.memory_mib / CARD_MIB, self.compute or 0),
             "memory_granted_bytes": self.memory_mib * MIB,
@@ -63,5 +69,7 @@ def scrapes(node, *tenants, hours=(0, 24), every_s=120, gpu=0, model="T4", honor
         names = {"namespace": tenant.namespace, "pod": tenant.pod, "container": "main"}
         labels = card | agents | {"exported_" * bool(agents) + key: name for key, name in names.items()}
         kind = {"workload": tenant.workload, "dialect": tenant.dialect, "mode": tenant.mode, "role": "app"}
-        for name, own in points.items():
-            yield f"gpupool_container_{name}", labels | (kind if name == "info" else {}), own
+        for key, own in points.items():
+            name, _, state = key.partition(" ")
+            more = kind if name == "info" else {"state": state} if state else {}
+            yield f"gpupool_container_{name}", labels | more, own

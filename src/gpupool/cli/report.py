@@ -18,11 +18,12 @@ from gpupool.errors import GpupoolError
 from gpupool.history import Prometheus, PrometheusError, locate
 from gpupool.history.csv_report import as_csv
 from gpupool.history.gpu_hours import Usage
+from gpupool.history.idle_shares import IdleShare
 from gpupool.history.prometheus import parse_address
 from gpupool.history.report import HoursReport, Question, build_report
 from gpupool.history.right_sizes import RightSize
 from gpupool.history.span import parse_duration_s
-from gpupool.history.text_report import show
+from gpupool.history.text_report import Part, show
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import NoClusterError, from_kubeconfig
 from gpupool.kube.release import release_namespace
@@ -84,13 +85,14 @@ def _pairs(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> d
 @click.option("-n", "--namespace", metavar="NAME", help="Only this namespace.")
 @click.option("-o", "--output", type=click.Choice(["table", "text", "json", "csv"]), default="table")
 @click.option("--right-sizes", is_flag=True, help="Show the right-sizes in full, and not the hours.")
+@click.option("--idle-shares", is_flag=True, help="Show only the reserved shares that could be elastic.")
 @click.option(
     "--min-hours",
     "least_hours",
     type=click.IntRange(min=1),
     default=12,
     metavar="N",
-    help="Hours of data that a right-size takes. Default: 12.",
+    help="Hours of data that a suggestion takes. Default: 12.",
 )
 @click.option(
     "--prometheus",
@@ -115,13 +117,21 @@ def _pairs(_: click.Context, option: click.Parameter, texts: Sequence[str]) -> d
 )
 @cluster_options
 def command(
-    output: str, right_sizes: bool, token_file: Path | None, ca_file: Path | None, **options: Any
+    output: str,
+    right_sizes: bool,
+    idle_shares: bool,
+    token_file: Path | None,
+    ca_file: Path | None,
+    **options: Any,
 ) -> None:
     """Sum up GPU-hours by namespace and model, granted against used, and suggest right-sizes.
 
     The history comes from Prometheus. An address inside the cluster, such as
     http://prometheus.monitoring.svc:9090, is reached through the API server.
     """
+    if right_sizes and idle_shares:
+        raise click.UsageError("Give --right-sizes or --idle-shares. With neither, you get both in short.")
+    part: Part = "right-sizes" if right_sizes else "idle-shares" if idle_shares else "all"
     question = Question(**{name: options.pop(name) for name in Question.__struct_fields__})
     if options["address"] is None or locate.names_a_service(parse_address(options["address"])):
         prefer_sandbox(options["kubeconfig"], options["context"])
@@ -132,12 +142,17 @@ def command(
     if output == "json":
         click.echo(msgspec.json.format(msgspec.json.encode(report)))
     elif output == "csv":
-        text = as_csv(RightSize, report.right_sizes) if right_sizes else as_csv(Usage, report.usage)
-        click.echo(text, nl=False)
+        click.echo(_csv(report, part), nl=False)
         for note in report.notes:
             click.echo(printable(note), err=True)
     else:
-        show(report, right_sizes_only=right_sizes)
+        show(report, part)
+
+
+def _csv(report: HoursReport, part: Part) -> str:
+    if part == "right-sizes":
+        return as_csv(RightSize, report.right_sizes)
+    return as_csv(IdleShare, report.idle_shares) if part == "idle-shares" else as_csv(Usage, report.usage)
 
 
 def _token(path: Path | None) -> str | None:

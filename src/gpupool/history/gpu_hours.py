@@ -15,16 +15,21 @@ import msgspec
 from gpupool.history.prometheus import Prometheus
 from gpupool.history.promql import of_tenants, selector, together
 from gpupool.history.span import HOUR_S, Span
+from gpupool.model.enforcement import ElasticState
 
 GIB = 1024**3
 # A moment is watched if the card was scraped within this time both before and after it.
 BRIDGED_S = 300
 PROBES_PER_BUCKET = 20
 EVERY_SCRAPE = "gpupool_card_healthy"
+HOLDING = "gpupool_container_holding"
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
-    """A used figure is None where it was never known."""
+    """A used figure is None where it was never known.
+
+    An elastic share counts as granted only while it holds its card.
+    """
 
     namespace: str
     model: str
@@ -37,11 +42,21 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     granted_memory_gib_hours: float
     used_memory_gib_hours: float | None
     unmeasured_memory_gib_hours: float
+    # What elastic shares would have added, had they been reserved.
+    released_gpu_hours: float
+    # The time of each elastic share on each card, whatever its size.
+    active_hours: float
+    idle_hours: float
+    parked_hours: float
+    waiting_hours: float
 
     @classmethod
     def of(cls, namespace: str, model: str, hours: Mapping[str, float]) -> Self:
-        granted, measured, used = hours.get("granted", 0), hours.get("measured", 0), hours.get("used")
-        memory_granted = hours.get("memory_granted", 0)
+        granted, measured, memory_granted, memory_measured = (
+            max(0.0, round(hours.get(name, 0) - hours.get(f"released_{name}", 0), 9))
+            for name in ("granted", "measured", "memory_granted", "memory_measured")
+        )
+        used = hours.get("used")
         return cls(
             namespace=namespace,
             model=model,
@@ -51,9 +66,9 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
             unmeasured_gpu_hours=round(max(0.0, granted - measured), 4),
             granted_memory_gib_hours=round(memory_granted / GIB, 4),
             used_memory_gib_hours=_rounded(hours.get("memory_used"), GIB),
-            unmeasured_memory_gib_hours=round(
-                max(0.0, memory_granted - hours.get("memory_measured", 0)) / GIB, 4
-            ),
+            unmeasured_memory_gib_hours=round(max(0.0, memory_granted - memory_measured) / GIB, 4),
+            released_gpu_hours=round(hours.get("released_granted", 0), 4),
+            **{f"{state}_hours": round(hours.get(state, 0), 4) for state in ElasticState},
         )
 
 
@@ -131,7 +146,7 @@ async def sum_hours(
     sums = Sums(Span(end_s, probe_ms * PROBES_PER_BUCKET / 1000, count))
     async for series in sums.span.sweep(prometheus, _query(sums.span, probe_ms, labels)):
         label = defaultdict(str, series.labels)
-        measure = label["measure"]
+        measure = label["state"] if label["measure"] == "state" else label["measure"]
         if measure == "cards":
             for time_s, card_s in series.points:
                 sums.watched[label["node"], label["model"]].add(time_s, card_s, sums.span.bucket_s)
@@ -160,11 +175,14 @@ def _query(span: Span, probe_ms: int, labels: Mapping[str, str]) -> str:
         "memory_granted": over("sum", memory_granted),
         "memory_used": over("sum", memory_used),
         "memory_measured": f"{over('avg', memory_granted)}*{over('count', memory_used)}",
+        "state": over("sum", "gpupool_container_state"),
         "stranger_used": over("sum", "gpupool_unaccounted_compute_used_ratio"),
         "stranger_memory": over("sum", "gpupool_unaccounted_memory_used_bytes"),
     }
+    for name in ("granted", "measured", "memory_granted", "memory_measured"):
+        measures[f"released_{name}"] = f"(1-{over('avg', HOLDING)})*{measures[name]}"
     by_card = (
-        f"sum by(measure,uuid,model,namespace,cause)({of_tenants(together(measures))})"
+        f"sum by(measure,uuid,model,namespace,cause,state)({of_tenants(together(measures))})"
         f" or sum by(measure,uuid,model,node)({together({'cards': scrapes})})"
     )
     seconds_per_scrape = f"{watched_s}/sum by(uuid)({scrapes})"

@@ -33,7 +33,8 @@ class ManifestChange(msgspec.Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         clauses = []
         for place, values in msgspec.structs.asdict(self).items():
-            if written := [f"{key}: {value}" for key, value in values.items() if value is not None]:
+            mark = "" if place == "limits" else '"'  # these must be strings, whatever they look like
+            if written := [f"{key}: {mark}{new}{mark}" for key, new in values.items() if new is not None]:
                 clauses.append(f"under {place}, set {', '.join(written)}")
             if removed := [key for key, value in values.items() if value is None]:
                 clauses.append(f"remove any {', '.join(removed)}")
@@ -70,6 +71,12 @@ def change_for(profile: Profile, container: str, size: Size, *, alone: bool) -> 
     if profile.dialect == kai.NAME:
         return ManifestChange(annotations=_kai(container, size.memory_mib, alone))
     return ManifestChange(limits=sized(native.MEMORY, memory, native.COMPUTE))
+
+
+def elastic_change(profile: Profile) -> ManifestChange:
+    if profile.dialect == orionx.NAME:
+        return ManifestChange(env={orionx.RESERVED: "0"})
+    return ManifestChange(annotations={native.ELASTIC: "true"})
 
 
 def patch_command(subject: Subject, role: str, change: ManifestChange) -> str | None:

@@ -1,5 +1,6 @@
 """What each workload's container was granted and used, hour by hour, over all its pods and cards."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from gpupool.model.sizes import MIB
 COMPUTE_QUANTILE = 0.95
 # An hour in which no pod has this many samples of a figure is no evidence of it.
 LEAST_SAMPLES = 10
+IDLE_BELOW_RATIO = 0.01
 _TENANT = "uuid,namespace,pod,container"
 _KIND = "workload,dialect,mode,role"
 # A CronJob names each Job for the minute of its run, counted from 1970.
@@ -27,8 +29,18 @@ class Subject:
 
 
 @dataclass
+class Idleness:
+    hours: int = 0
+    hours_with_memory: int = 0
+    gpu_hours: float = 0
+
+
+@dataclass
 class Profile:
-    """The Grant is the latest. Use is of every hour; trouble and `card_hours` are under that Grant only."""
+    """The Grant is the latest. Use is of every hour; trouble and `card_hours` are under that Grant only.
+
+    Of an elastic share, only the time in which it held its card counts.
+    """
 
     dialect: str = ""
     role: str = ""
@@ -44,6 +56,9 @@ class Profile:
     refused: bool = False
     throttled_ratio: float = 0
     card_hours: float = 0
+    elastic: bool = False
+    # Of the `compute_hours`.
+    idle: Idleness = field(default_factory=Idleness)
 
 
 @dataclass
@@ -77,10 +92,16 @@ def _profile(hours: list[_Hour]) -> Profile:
     profile, grant = Profile(), None
     for hour in hours:
         figure = defaultdict(float, hour.figures)
-        profile.memory_hours += figure["memory_samples"] >= LEAST_SAMPLES
-        profile.compute_hours += figure["compute_samples"] >= LEAST_SAMPLES
+        elastic = "held_samples" in figure
+        held_samples = figure.get("held_samples", LEAST_SAMPLES)
+        profile.memory_hours += min(figure["memory_samples"], held_samples) >= LEAST_SAMPLES
+        if min(figure["compute_samples"], held_samples) >= LEAST_SAMPLES:
+            profile.compute_hours += 1
+            _note_if_idle(profile.idle, figure)
+        # A percentile would be thinned by the time in which an elastic share held nothing.
+        busy_ratio = figure["compute_peak" if elastic else "compute_busy"]
         profile.peak_memory_mib = max(profile.peak_memory_mib, figure["memory_peak"] / MIB)
-        profile.busy_compute_percent = max(profile.busy_compute_percent, 100 * figure["compute_busy"])
+        profile.busy_compute_percent = max(profile.busy_compute_percent, 100 * busy_ratio)
         if not figure["memory_granted"]:
             continue
         # The hour of a rollout holds the old pods' trouble too.
@@ -93,11 +114,20 @@ def _profile(hours: list[_Hour]) -> Profile:
         profile.dialect, profile.role = hour.labels["dialect"], hour.labels["role"]
         profile.whole, profile.cards = hour.labels["mode"] == "whole", round(figure["cards"]) or 1
         profile.card_memory_mib = round(-figure["negated_card_memory"] / MIB)
-        profile.card_hours += figure["card_hours"]
+        profile.card_hours += figure["card_hours"] - figure["released_card_hours"]
+        profile.elastic = elastic
         if not rolling_out:
             profile.refused |= figure["refused"] > 0
             profile.throttled_ratio = max(profile.throttled_ratio, figure["throttled"])
     return profile
+
+
+def _note_if_idle(idle: Idleness, figure: Mapping[str, float]) -> None:
+    if figure["compute_peak"] < IDLE_BELOW_RATIO:
+        idle.hours += 1
+        idle.hours_with_memory += figure["memory_peak"] > 0
+        memory_part = figure["memory_granted"] / (-figure["negated_card_memory"] or math.inf)
+        idle.gpu_hours += figure["card_hours"] * max(memory_part, figure["compute_granted"])
 
 
 def _forget_if_raised(profile: Profile, old: tuple[int, int | None], new: tuple[int, int | None]) -> None:
@@ -106,6 +136,8 @@ def _forget_if_raised(profile: Profile, old: tuple[int, int | None], new: tuple[
         profile.memory_hours = profile.compute_hours = 0
     elif (new[1] or 0) > (old[1] or 0):
         profile.compute_hours = 0
+    if not profile.compute_hours:
+        profile.idle = Idleness()
 
 
 def _queries(span: Span, labels: Mapping[str, str]) -> tuple[str, str]:
@@ -124,6 +156,8 @@ def _queries(span: Span, labels: Mapping[str, str]) -> tuple[str, str]:
         "memory_samples": f"count_over_time({samples('memory_used_bytes')})",
         "memory_granted": f"last_over_time({samples('memory_granted_bytes')})+0",
         "compute_busy": f"quantile_over_time({COMPUTE_QUANTILE},{samples('compute_used_ratio')})",
+        "compute_peak": f"max_over_time({samples('compute_used_ratio')})",
+        "held_samples": f"sum_over_time({samples('holding')})",
         "compute_samples": f"count_over_time({samples('compute_used_ratio')})",
         "compute_granted": f"last_over_time({samples('compute_granted_ratio')})+0",
         "refused": f"max_over_time({samples('refused_allocations_total')})",
@@ -133,11 +167,14 @@ def _queries(span: Span, labels: Mapping[str, str]) -> tuple[str, str]:
     by_tenant = f"max by(measure,{_TENANT})({of_tenants(together(measures))})"
     card_memory = f"max by(uuid)({of_card('max_over_time', 'gpupool_card_memory_total_bytes')})"
     card_scrapes = f"sum by(uuid)({of_card('count_over_time', EVERY_SCRAPE)})"
+    holding = of_tenants(f"avg_over_time({samples('holding')})")
+    released = f"{scrapes}*on({_TENANT}) group_left()(1-max by({_TENANT})({holding}))"
     shape = {
         "cards": f"count without(uuid)({info})",
         # Negated, so that the maximum is the smallest card.
         "negated_card_memory": f"-{info}*on(uuid) group_left() {card_memory}",
         "card_hours": f"sum {by_subject}({scrapes}/on(uuid) group_left() {card_scrapes})",
+        "released_card_hours": f"sum {by_subject}({released}/on(uuid) group_left() {card_scrapes})",
     }
     return (
         f"max {by_subject}({by_tenant}*on({_TENANT}) group_left({_KIND}) {info})",

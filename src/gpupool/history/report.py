@@ -8,6 +8,7 @@ import msgspec
 
 from gpupool.errors import GpupoolError
 from gpupool.history.gpu_hours import BRIDGED_S, Sums, UnaccountedHours, Usage, sum_hours
+from gpupool.history.idle_shares import IdleShare, find_idle_shares
 from gpupool.history.profiles import read_profiles
 from gpupool.history.prometheus import Prometheus
 from gpupool.history.right_sizes import METHOD, RightSize, suggest
@@ -39,6 +40,7 @@ class HoursReport(msgspec.Struct, frozen=True, kw_only=True):
     total: Usage
     unaccounted: list[UnaccountedHours]
     right_sizes: list[RightSize]
+    idle_shares: list[IdleShare]
     method: str = METHOD
     notes: list[str]
 
@@ -53,7 +55,8 @@ async def build_report(prometheus: Prometheus, question: Question) -> HoursRepor
             f"{format_duration(question.length_s)}{' with these labels' if question.labels else ''}. "
             f"It must scrape them at least every {format_duration(BRIDGED_S)}: see docs/monitoring.md."
         )
-    suggestions, thin = suggest(await read_profiles(prometheus, *scope), question.least_hours)
+    profiles = await read_profiles(prometheus, *scope)
+    suggestions, thin = suggest(profiles, question.least_hours)
     first_s = min(each.first_s for each in sums.watched.values()) - sums.span.bucket_s
     last_s = max(each.last_s for each in sums.watched.values())
     pool_s: defaultdict[str, float] = defaultdict(float)
@@ -83,6 +86,7 @@ async def build_report(prometheus: Prometheus, question: Question) -> HoursRepor
         total=sums.total(),
         unaccounted=sums.unaccounted(),
         right_sizes=suggestions,
+        idle_shares=find_idle_shares(profiles, question.least_hours),
         notes=notes,
     )
 
