@@ -193,6 +193,33 @@ OWN = [
             "TooManyTenants",
         )
     ),
+    ("quota-reached", "src/gpupool/picture", "QuotaExceeded", "1 {}: would pass the ceiling of 2 cards"),
+    ("quota-reached", "src/gpupool/picture", "QuotaExceeded", "Warning  {}  5s  gpupool"),
+    *(
+        ("gang-waiting", "src/gpupool", code, "Warning  {}  5s  gpupool")
+        for code in (
+            "GangIncomplete",
+            "GangDoesNotFit",
+            "GangStarting",
+            "GangMemberBlocked",
+            "PodGroupMissing",
+        )
+    ),
+    *(
+        ("making-room", "src/gpupool/controller", code, "Warning  {}  5s (x2 over 9s)  gpupool")
+        for code in (
+            "WaitingForVictims",
+            "Preempting",
+            "Preempted",
+            "Reclaimed",
+            "GangBroken",
+            "ElasticEvicted",
+        )
+    ),
+    ("cards-cordoned", "src/gpupool/scheduling", "CardsCordoned", "{}: asks 20 GiB on one card."),
+    ("turn-timed-out", "src/gpupool/agent", "TurnTimedOut", "Warning  {}  5s  gpupool"),
+    ("not-admitted", "src/gpupool/controller", "NotAdmitted", "{}: the pod did not pass gpupool's webhook."),
+    ("not-admitted", "src/gpupool/controller", "UnreadableRequest", "{}: version 9."),
     ("shim-limits-unreadable", "native/shim", "cannot use the limits in ", "gpupool: {}/x"),
     ("shim-cannot-load", "native/shim", "so the GPU is refused. It needs glibc", "{}"),
 ]

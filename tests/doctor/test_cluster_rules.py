@@ -40,6 +40,7 @@ CLUSTERS = [
     ({"nodes": [node(agent_alive=False)]}, "agent-not-serving"),
     ({"nodes": [node(agent_alive=None, not_ready="no NVML")]}, "agent-not-serving"),
     ({"nodes": [node(unhealthy_cards=("card 0: Xid 79",))]}, "card-out-of-service"),
+    ({"nodes": [node(cordoned_cards=("card 0",))]}, "cards-cordoned"),
     ({"webhook_failure": "connection refused"}, "webhook-unreachable"),
 ]
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from gpupool.controller.metrics import _CONTROLLER_CODES
+from gpupool.doctor.catalogue import FAULTS
 from gpupool.doctor.logs.scanner import OVERLAP_BYTES, Scanner
 from tests.doctor.messages import HARMLESS, OWN, SAMPLES, xid
 from tests.doctor.nodes import CASES, evidence, examine, faults, run
@@ -164,3 +166,13 @@ def test_a_pipe_is_read_without_any_option():
 )
 def test_wrong_use(arguments):
     assert run(*arguments.split()).exit_code == 2
+
+
+def test_every_reason_code_is_known_and_an_orderly_wait_is_no_fault():
+    waits = {"QuotaExceeded", "WaitingForVictims", "CardsCordoned", "PodGroupMissing"}
+    signs = " ".join(each.sign for each in FAULTS.values())
+    for code in ("CardsCordoned", *_CONTROLLER_CODES):
+        assert code in signs, code
+        if code in waits or code.startswith("Gang"):
+            result = run("--log", "-", stdin=f"Warning  {code}  5s  gpupool")
+            assert (result.exit_code, "1 notice" in result.stdout) == (0, True), code

@@ -150,6 +150,7 @@ def _node(gpu_node: GpuNode, own: _NodeStatus, alive: set[str] | None) -> Cluste
             for card in status.cards
             if not card.healthy
         ),
+        cordoned_cards=tuple(f"card {card.index} ({card.uuid})" for card in status.cards if card.cordoned),
     )
 
 

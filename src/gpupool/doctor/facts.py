@@ -191,6 +191,7 @@ class ClusterNode:
     agent_alive: bool | None = None
     not_ready: str | None = None
     unhealthy_cards: tuple[str, ...] = ()
+    cordoned_cards: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

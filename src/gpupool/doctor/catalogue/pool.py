@@ -57,6 +57,59 @@ FAULTS = (
         fix="Follow the next step at the end of the message. `gpupool status` shows who holds each card.",
     ),
     Fault(
+        "quota-reached",
+        "A pod waits at its namespace's ceiling",
+        sign="`QuotaExceeded`, on a pending pod or in answer to a resize.",
+        cause="With it, the namespace would hold more than its GpuQuota allows. Nothing is broken.",
+        fix="Ask for less, wait for a pod of the namespace to end, or have the ceiling raised. "
+        "`gpupool why POD` tries each.",
+        severity="notice",
+    ),
+    Fault(
+        "gang-waiting",
+        "A pod waits for the rest of its gang",
+        sign="`GangIncomplete`, `GangDoesNotFit`, `GangStarting`, `GangMemberBlocked` or `PodGroupMissing`.",
+        cause="A gang's pods start together or not at all. Some are not there yet, or there is no room for "
+        "all of them.",
+        fix="If it lasts, follow the step at the end of the message, or run `gpupool why POD`.",
+        severity="notice",
+    ),
+    Fault(
+        "making-room",
+        "gpupool evicts pods to make room for another",
+        sign="`WaitingForVictims`; a `Preempting`, `Preempted`, `Reclaimed`, `GangBroken` or "
+        "`ElasticEvicted` event.",
+        cause="A pod has a higher priority, a guarantee that was lent, or a reserved share that an elastic "
+        "one stands in. A gang goes whole.",
+        fix="The waiting pod starts once the others have ended. To keep a pod from being evicted, give it a "
+        "guarantee, a higher PriorityClass or a reserved share.",
+        severity="notice",
+    ),
+    Fault(
+        "cards-cordoned",
+        "Cards are cordoned",
+        sign="`CardsCordoned` on a pending pod; a cordoned card in a GpuNode.",
+        cause="Someone has closed them to new pods. That says nothing of their health.",
+        fix="`gpupool status` shows which, and `gpupool uncordon` opens them again.",
+        severity="notice",
+    ),
+    Fault(
+        "turn-timed-out",
+        "An elastic share did not get its turn in time",
+        sign="A `TurnTimedOut` event. The program sees CUDA_ERROR_OUT_OF_MEMORY.",
+        cause="Other elastic tenants held the card throughout: they were busy, or could not be parked.",
+        fix="Try again. `gpupool status` says who holds the card, and why it is not parked. If this is "
+        "common, reserve the share or lower `placement.oversubscriptionRatio`.",
+        severity="warning",
+    ),
+    Fault(
+        "not-admitted",
+        "A GPU pod has no Request that gpupool can use",
+        sign="`NotAdmitted` or `UnreadableRequest`.",
+        cause="It was created while gpupool's webhook was not installed, or under a later release.",
+        fix="Create the pod again.",
+    ),
+    Fault(
         "card-out-of-service",
         "gpupool took a card out of service",
         sign="A `CardUnhealthy` event on the node; `CardsUnhealthy` on a pending pod.",

@@ -38,6 +38,8 @@ def _of_node(node: ClusterNode, pods: list[ClusterPod]) -> Iterator[Finding]:
         yield finding("agent-not-serving", f"its GpuNode is not ready: {node.not_ready}")
     for card in node.unhealthy_cards:
         yield finding("card-out-of-service", card)
+    if node.cordoned_cards:
+        yield finding("cards-cordoned", *node.cordoned_cards)
     for pod in filter(_is_gpu_plugin, pods):
         yield finding("second-device-plugin", f"pod {pod.name} runs {', '.join(pod.images)}")
     listed = node.capacity | node.allocatable

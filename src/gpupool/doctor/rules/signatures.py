@@ -185,6 +185,22 @@ _GPUPOOL = (
         r": (?:asks|container)"
         r"|nogpunodes: no node|nomatchingcard: no card|containersdonotfittogether:",
     ),
+    Signature(
+        "quota-reached",
+        r"quotaexceeded(?::|[0-9]|gpupool)",
+        also=r"(?s)\bQuotaExceeded\b.*(?:gpupool|ceiling|gang)",
+    ),
+    Signature(
+        "gang-waiting",
+        r"gang(?:incomplete|doesnotfit|starting|memberblocked)|podgroupmissing",
+        also=r"\b(?:Gang[A-Z]\w+|PodGroupMissing)\b",
+    ),
+    Signature("making-room", "waitingforvictims|gangbroken|elasticevicted"),
+    # kube-scheduler and others use these words too.
+    Signature("making-room", r"(?:preempt(?:ing|ed)|reclaimed) (?:[0-9dhms]+ (?:\(x\w+\))?)? gpupool"),
+    Signature("cards-cordoned", "cardscordoned", also=r"\bCardsCordoned\b"),
+    Signature("turn-timed-out", "turntimedout", also=r"\bTurnTimedOut\b"),
+    Signature("not-admitted", "notadmitted: the pod did not pass|unreadablerequest:"),
     Signature("card-out-of-service", r"cards?unhealthy", also=r"\bCards?Unhealthy\b", weak=True),
     Signature("allocation-refused", "nogrant: gpupools|cardmissing: this node|unknownpod: gpupool"),
     Signature("predecessor-still-running", "predecessorstillrunning:"),
