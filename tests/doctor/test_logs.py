@@ -175,4 +175,4 @@ def test_every_reason_code_is_known_and_an_orderly_wait_is_no_fault():
         assert code in signs, code
         if code in waits or code.startswith("Gang"):
             result = run("--log", "-", stdin=f"Warning  {code}  5s  gpupool")
-            assert (result.exit_code, "1 notice" in result.stdout) == (0, True), code
+            assert (result.exit_code, "Evidence" in result.stdout) == (0, True), code
