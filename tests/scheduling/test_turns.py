@@ -1,7 +1,12 @@
 import random
 from collections import Counter
 
+import pytest
+
+from gpupool.model.grant import CardShare
+from gpupool.scheduling.booking import Booking
 from gpupool.scheduling.turns import EVICT_AFTER_S, Turns
+from gpupool.scheduling.turns_compute import with_present_cap
 
 
 class Node:
@@ -155,3 +160,20 @@ def test_no_order_of_events_lends_memory_twice_or_strands_a_waiter():
             if first := next(iter(node.turns.queue()), None):
                 node.after()
                 assert first.asked_at is None or any(held[c] + mib > 100 for c, mib in first.needs.items())
+
+
+@pytest.mark.parametrize(
+    ("own", "elastic", "reserved", "busy", "cap"),
+    [
+        (100, True, Booking(), [], 100),
+        (100, True, Booking(), [100], 50),
+        (60, True, Booking(compute_percent=40), [30], 40),
+        (40, False, Booking(compute_percent=40), [60, 60], 40),
+        (None, False, Booking(tenants_without_compute=1), [], None),
+        (None, False, Booking(tenants_without_compute=1), [90, 90], 5),
+        (None, True, Booking(compute_percent=40), [None], 30),
+    ],
+)
+def test_only_busy_elastic_shares_count_towards_compute_caps(own, elastic, reserved, busy, cap):
+    share, *others = (CardShare(uuid="a", memory_mib=1, compute_percent=each) for each in (own, *busy))
+    assert with_present_cap(share, reserved, others, elastic=elastic).compute_percent == cap

@@ -16,7 +16,7 @@
 #include "elastic/link.h"
 
 #define REPORT_PERIOD_NS (100 * MS)
-#define TELL_OF_WAIT_NS (5 * SECOND)
+#define TELL_OF_WAIT_NS (10 * SECOND)
 /* The agent's own deadline comes first, so that it can tell of it. */
 #define AGENT_MARGIN_NS (250 * MS)
 /* For calls and kernels under way, when the process seemed idle and when it must go anyway. */

@@ -93,7 +93,9 @@ class Enforcer:
     def _held_to(self, tenant: Tenant) -> tuple[CardShare, ...]:
         trial_mib = self._trial_mib.get(tenant.key, {})
         return tuple(
-            msgspec.structs.replace(share, memory_mib=trial_mib.get(share.uuid, share.memory_mib))
+            msgspec.structs.replace(
+                share, memory_mib=min(share.memory_mib, trial_mib.get(share.uuid, share.memory_mib))
+            )
             for share in within_turn(tenant, self._standings)
         )
 

@@ -154,15 +154,15 @@ class NodeAgent:
             pods=pods,
             tenants=self._enforcer.live,
             booked=self._enforcer.booked,
+            holding=frozenset(key for key, each in self._turns.arbiter.standings.items() if each.held),
             states=self._resizes.with_answers(
                 self._turns.with_standings(await self._enforcer.enforce(holders))
             ),
         )
 
     async def _before_start(self, device_ids: Sequence[str]) -> None:
-        await asyncio.gather(
-            self._turns.wait_for_way(device_ids), self._occupancy.wait_for_predecessors(device_ids)
-        )
+        await self._turns.wait_for_way(device_ids)
+        await self._occupancy.wait_for_predecessors(device_ids)  # an evicted pod may be one
 
     def _running_containers(self) -> Iterable[Running]:
         return running_containers(self._pods.with_cards.values(), self._enforcer.live, self._machine.facts)

@@ -32,6 +32,7 @@ CARD_COMPUTE_USED = Family("gpupool_card_compute_used_ratio", "The part of the t
 
 INFO = Family("gpupool_container_info", "A container's kind of Grant, and what holds it to that.")
 STATE = Family("gpupool_container_state", "Whether an elastic share is active, idle, parked or waiting.")
+HOLDING = Family("gpupool_container_holding", "Whether an elastic share keeps its memory from others.")
 GRANTED = Family("gpupool_container_memory_granted_bytes", "Memory granted on the card.")
 USED = Family("gpupool_container_memory_used_bytes", "Memory that the container's processes hold.")
 COMPUTE_GRANTED = Family("gpupool_container_compute_granted_ratio", "Compute granted on the card.")
@@ -61,6 +62,7 @@ def add_pool_series(page: Exposition, node: str, look: Look, usages: Sequence[Ca
             page.add(INFO, f"{own},{_info_labels(look.pods[use.pod_uid], grants[key], layers[key])}", 1)
             _add_grant(page, own, card, grants[key])
             _add_use(page, own, use)
+            page.add(HOLDING, own, int(key in look.holding) if use.state else None)
         for each in usage.unaccounted:
             _add_unaccounted(page, of_card, each)
 

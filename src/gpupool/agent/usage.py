@@ -28,6 +28,7 @@ class Look:
     tenants: Sequence[Tenant]  # those of `pods`
     states: Sequence[TenantState]
     booked: Mapping[str, Booking]
+    holding: frozenset[Key] = frozenset()  # the elastic tenants that have a turn
 
     @property
     def is_calm(self) -> bool:

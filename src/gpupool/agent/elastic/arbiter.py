@@ -16,9 +16,10 @@ from gpupool.agent.elastic.host_memory import HostMemory
 from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.elastic.parking import AFTER_SHORTAGE_S, Parking
 from gpupool.agent.elastic.protocol import GO
-from gpupool.agent.elastic.standing import Standing, standing_of, waiting_note
+from gpupool.agent.elastic.standing import Standing, standings_of
 from gpupool.agent.tenants import Key
 from gpupool.agent.watchdog import Use
+from gpupool.model.request import Role
 from gpupool.model.sizes import format_mib
 from gpupool.scheduling.turns import Action, Step, Turns
 
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 # Processes dial every 0.1 s. A new agent hears them all before it decides anything.
 RECOVERY_S = 0.5
 # The least time between the looks that are asked for: when someone waits for one, and to publish a change.
-URGENT_LOOK_S, LOOK_S = 0.1, 0.5
+URGENT_LOOK_S, LOOK_S = 0.05, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +98,7 @@ class Arbiter:
                 self._carry_out(step, now)
             self._advance_parkings(now)
         self._journal.write({key: seat.held for key, seat in self._turns.seats.items() if seat.held})
-        self._take_stock(now, is_published, recovering)
+        self._take_stock(now, is_published)
         self._next_round.by(self._recovered_at if recovering else self._turns.next_deadline())
 
     def _follow(self, key: Key, borrower: Borrower, now: float, recovering: bool) -> None:
@@ -107,12 +108,18 @@ class Arbiter:
         self._turns.observe(key, on_card=on_card, quiet_since=borrower.quiet_since(), parked=parked)
         for link in borrower.asking if recovering else ():
             link.asked_at = link.reported_at - link.report.waited_ms / 1000  # its place in the old queue
-        if borrower.wishes.delays_start(now):
+        if borrower.wishes.delays_start(now) or self._is_succeeded(borrower):
             self._turns.give_up(key)
         elif borrower.asking and not recovering:
             self._turns.ask(key, now - min(link.asked_at for link in borrower.asking))
         else:
             self._turns.withdraw(key)
+
+    def _is_succeeded(self, borrower: Borrower) -> bool:
+        """An init container that has ended must not keep the rest of its pod waiting for the idle time."""
+        if borrower.tenant.grant.role is not Role.INIT or borrower.asking:
+            return False
+        return any(each.asking for (uid, _), each in self._borrowers.items() if uid == borrower.tenant.uid)
 
     def _carry_out(self, step: Step[Key], now: float) -> None:
         key, borrower = step.key, self._borrowers[step.key]
@@ -160,20 +167,17 @@ class Arbiter:
             self._announcer.announce(key, Reason.CANNOT_PARK, message)
         return not obstacle and not borrower.is_set_back(now)
 
-    def _take_stock(self, now: float, is_published: bool, recovering: bool) -> None:
+    def _take_stock(self, now: float, is_published: bool) -> None:
         queue, before = self._turns.queue(), self.standings
-        self.standings = {
-            key: standing_of(borrower, self._turns.seats[key], queue, now)
-            for key, borrower in self._borrowers.items()
-        }
-        for seat in () if recovering else queue:
-            if (standing := before.get(seat.key)) is None or standing.note != self.standings[seat.key].note:
-                self._announcer.announce(seat.key, Reason.WAITING, f"{waiting_note(seat, queue)}.")
-        unconfirmed = [key for key, borrower in self._borrowers.items() if borrower.has_just_left(now)]
+        self.standings = standings_of(self._borrowers, self._turns, now)
+        for key, note in ((seat.key, self.standings[seat.key].note) for seat in queue):
+            if key not in before or before[key].note != note:
+                self._announcer.announce(key, Reason.WAITING, f"{note}.")
+        unconfirmed = any(each.has_just_left(now) for each in self._borrowers.values())
         wished = any(each.wishes.delays_start(now) for each in self._borrowers.values())
-        if wished or (unconfirmed and (queue or self._turns.owed_mib())):
+        if unconfirmed and (queue or self._turns.owed_mib()):
             self._next_look.by(self._looked_at + URGENT_LOOK_S)
-        elif unconfirmed or (self.standings != before and not is_published):
+        elif unconfirmed or wished or (self.standings != before and not is_published):
             self._next_look.by(self._looked_at + LOOK_S)
 
     def _ask_for_look(self) -> None:

@@ -11,7 +11,7 @@ from gpupool.agent.tenants import Tenant
 from gpupool.agent.watchdog import Use
 
 FIRST_PARKING_DRIVER = 570
-PARKING_IS_OFF = "parking is off"
+PARKING_IS_OFF = "parking is off (elastic.parking, or --park)"
 STATE_IS_LOST = "the driver lost its GPU state in a parking or a restore"
 # The driver frees a dead process's memory a little after its socket has closed.
 LINGER_S = 3

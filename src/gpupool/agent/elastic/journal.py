@@ -1,6 +1,7 @@
 """Who holds what, written before anyone is told, so that the next agent does not lend it again."""
 
 import logging
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -29,12 +30,14 @@ class Journal:
             log.warning("ignoring %s: %s", path, error)
 
     def write(self, held: Mapping[Key, Sizes]) -> None:
-        """No fsync, which would delay a waking: no turn outlives the machine."""
+        """One write in place. An fsync or a rename would wait for the disk, and no turn outlives a reboot."""
         if held == self.held:
             return
-        self.held, partial = held, self._path.with_suffix(".partial")
+        self.held = held
+        text = stored.encode(_Entries(held=[(key, dict(held[key])) for key in held])).encode()
         try:
-            partial.write_text(stored.encode(_Entries(held=[(key, dict(held[key])) for key in held])))
-            partial.replace(self._path)
+            self._path.touch()
+            with self._path.open("r+b", buffering=0) as file:
+                file.write(text.ljust(os.fstat(file.fileno()).st_size))
         except OSError as error:
             log.error("writing %s: %s", self._path, error)
