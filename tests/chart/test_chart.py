@@ -78,7 +78,7 @@ def test_the_scheduler_follows_the_clusters_version(version):
     [
         ("gpupool-agent", "nodes/proxy", lambda: render(version="1.32.3")),
         ("gpupool-agent", "nodes/proxy", lambda: render("agent.oldKubelets=true")),
-        ("gpupool-controller", "pods/eviction", lambda: render("limits.watchdog.policy=evict")),
+        ("gpupool-controller", "podgroups/status", lambda: render("scheduler.aliases={volcano}")),
     ],
 )
 def test_a_wide_right_is_given_only_where_it_is_needed(role, resource, needing):

@@ -4,7 +4,6 @@ import pytest
 
 from tests.cluster.driving import CONTROLLER, grant_of, memory, pod
 from tests.cluster.teams import (
-    QUOTAS,
     WHOLE,
     add_priority_classes,
     bound,

@@ -209,7 +209,8 @@ class Stage:
     async def patch(self, path, body):
         name = self.pod(path.removesuffix("/status").rpartition("/")[2]).metadata.name
         self.pods[name]["metadata"]["annotations"] |= body["metadata"].get("annotations", {})
-        self.pods[name]["status"] |= body.get("status", {})
+        status = self.pods[name]["status"] | body.get("status", {})
+        self.pods[name]["status"] = {key: value for key, value in status.items() if value is not None}
         self.touch(name)
         return msgspec.json.encode(self.pods[name])
 

@@ -5,7 +5,7 @@ import os
 from collections import Counter, defaultdict
 from itertools import combinations
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -207,8 +207,8 @@ def violations(bound):
 
 
 def test_the_rules_always_hold():
-    run_state_machine_as_test(
-        Pool,
-        settings=settings(max_examples=int(os.environ.get("GPUPOOL_EXAMPLES", "60")), stateful_step_count=30),
-    )
+    """GPUPOOL_EXAMPLES asks for more runs. Shrinking a failure would take minutes."""
+    runs = int(os.environ.get("GPUPOOL_EXAMPLES", "60"))
+    chosen = settings(max_examples=runs, stateful_step_count=30, phases=[Phase.generate])
+    run_state_machine_as_test(Pool, settings=chosen)
     assert min(HAPPENED[kind] for kind in ("eviction", "gang", "resize")) >= 10, HAPPENED

@@ -5,9 +5,12 @@ import pytest
 
 from gpupool.controller import metrics
 from gpupool.controller.quota_status import statuses
+from gpupool.controller.volcano import mark_queued
+from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Metadata, Pod
+from gpupool.kube.pod_groups import PodGroup
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.model.names import CORDON_ANNOTATION
 from tests.controller.stage import Stage
@@ -49,7 +52,7 @@ async def test_a_more_urgent_pod_takes_over_held_room_with_no_more_evictions():
     await stage.settle()
     assert len(stage.evicted) == 1
     assert "urgent" in stage.bound()
-    assert stage.pods["middling"]["status"]["nominatedNodeName"] is None
+    assert "nominatedNodeName" not in stage.pods["middling"]["status"]
 
 
 async def test_a_victim_that_never_ends_is_given_up_for_another():
@@ -301,3 +304,38 @@ async def test_a_quotas_status_and_metrics():
     assert series["gpupool_quota_cards", "guarantee", "", "team", "gpus"] == 1.5
     assert series["gpupool_quota_memory_bytes", "used", "", "team", "gpus"] == 32000 * 2**20
     assert series["gpupool_pending_pods", "team", "QuotaExceeded"] == 1
+
+
+async def test_a_preemptor_gets_past_many_nodes_that_fail_its_checks():
+    stage = await full(**{f"n{number:02}": 1 for number in range(30)})
+    dearest = stage.pod("low-0").spec.node_name
+    stage.pods["low-0"]["spec"]["priority"] = 50
+    stage.touch("low-0")
+    stage.nodes[dearest]["status"]["allocatable"]["example.com/rdma"] = "1"
+    stage.add("urgent", CARD, **HIGH)
+    stage.pods["urgent"]["spec"]["containers"][0]["resources"]["requests"]["example.com/rdma"] = "1"
+    for _ in range(4):
+        await stage.step(3)
+    assert stage.evicted == ["low-0"]
+
+
+async def test_a_successor_takes_back_a_nomination_that_no_longer_holds():
+    stage = await full(a=1)
+    stage.add("left-over", CARD, status={"nominatedNodeName": "a"})
+    await stage.lead()
+    await stage.settle()
+    assert "nominatedNodeName" not in stage.pods["left-over"]["status"]
+
+
+@pytest.mark.parametrize("has_status_subresource", [True, False])
+async def test_a_volcano_group_is_queued(has_status_subresource):
+    written = []
+
+    class Api:
+        async def patch(self, path, body):
+            if path.endswith("/status") and not has_status_subresource:
+                raise ApiError(404, "not found")
+            written.append((path.removesuffix("/status"), body["status"]["phase"]))
+
+    await mark_queued(Api(), PodGroup(Metadata(name="job", namespace="team")))
+    assert written == [("/apis/scheduling.volcano.sh/v1beta1/namespaces/team/podgroups/job", "Inqueue")]

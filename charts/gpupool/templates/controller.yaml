@@ -5,7 +5,6 @@
 {{- $settings := dict "namespace" .Release.Namespace "admission" $admission "placement" .Values.placement -}}
 {{- $_ := set $settings "evictOverGrant" (eq .Values.limits.watchdog.policy "evict") -}}
 {{- $_ := set $settings "preemption" .Values.preemption -}}
-{{- $_ := set $settings "gpuResources" (include "gpupool.resources" . | fromJsonArray) -}}
 {{- $_ := set $settings "replacesVolcano" (has "volcano" .Values.scheduler.aliases) -}}
 {{- $portal := pick .Values.portal "enabled" "existingSecret" "tlsSecret" -}}
 {{- $_ := set $settings "portal" (set $portal "prometheusUrl" .Values.monitoring.prometheusUrl) -}}

@@ -64,6 +64,7 @@ class Holds:
         for room in rooms:
             self.add(hold, room)
         self.review(hold)
+        hold.preempting = not hold.ready
         return hold
 
     def add(self, hold: Hold, room: Tenancy) -> None:

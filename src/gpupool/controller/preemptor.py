@@ -10,6 +10,7 @@ from gpupool.controller.binder import StillLeading
 from gpupool.controller.evictions import Evictions, metadata_of
 from gpupool.controller.pool import Pool
 from gpupool.controller.setbacks import Setbacks
+from gpupool.controller.vain_bids import VainBids
 from gpupool.kube.client import ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.model.sizes import count_of
@@ -24,8 +25,6 @@ log = logging.getLogger(__name__)
 LOOK_S = 0.2
 # Even with no change in sight, since a refused eviction or a volume may have come right.
 LOOK_AGAIN_S = 5
-# Plans that come to nothing take no more than this part of the controller's time.
-DUTY = 0.2
 # Each plan that fails a check rules out a node or a victim.
 MAX_PLANS = 12
 NODES_PREPARED_AT_ONCE = 25
@@ -46,6 +45,7 @@ class Preemptor:
         """`offered` gives the nodes on which kube-scheduler would have put a pod, by its UID."""
         self._pool, self._evictions, self._events, self._setbacks = pool, evictions, events, setbacks
         self._still_leading, self._new_vetting, self._offered = still_leading, new_vetting, offered
+        self._vain = VainBids(pool.clock)
 
     def restore(self) -> None:
         """Before a new leader serves: holds again the room that its predecessor may have been making."""
@@ -61,28 +61,39 @@ class Preemptor:
                 pool.planner.tables.catch_up(NODES_PREPARED_AT_ONCE)
             if pool.version != seen_version or pool.clock() - looked_at > LOOK_AGAIN_S:
                 seen_version, looked_at = pool.version, pool.clock()
-                await asyncio.sleep(await self.look() * (1 - DUTY) / DUTY)
+                if not await self.look():
+                    seen_version = -1
 
-    async def look(self) -> float:
-        """Returns the seconds spent on bids that had no plan."""
-        pool, hopeless, wasted_s = self._pool, set(), 0.0
+    async def look(self) -> bool:
+        """Returns False if some bid was left for later."""
+        pool, hopeless, complete = self._pool, set(), True
+        self._vain.forget_the_old()
         for bid in self._bids():
-            if not self._is_open(bid) or bid.likeness in hopeless:
+            if not self._is_open(bid) or (likeness := bid.likeness) in hopeless:
+                continue
+            if self._vain.is_resting(likeness) or self._vain.is_resting(bid.key):
+                complete = False
                 continue
             # Built in steps, so that a large pool's first plan does not hold up the filter.
             while not pool.planner.tables.catch_up(NODES_PREPARED_AT_ONCE):  # noqa: ASYNC110
                 await asyncio.sleep(0)
             began = pool.clock()
-            if self._plan(bid) is None:
-                hopeless.add(bid.likeness)
-                wasted_s += pool.clock() - began
+            if self._plan(bid) is not None:
+                await self._try(bid)
+            elif self._is_open(bid):
+                hopeless.add(likeness)
+                self._vain.note(likeness, pool.clock() - began)
                 await asyncio.sleep(0)
-                continue
-            try:
-                await self._pursue(bid)
-            except ApiError as error:
-                log.warning("making room for %s: %s", bid.members[0].claim.full_name, error)
-        return wasted_s
+        return complete
+
+    async def _try(self, bid: Bid) -> None:
+        began = self._pool.clock()
+        try:
+            await self._pursue(bid)
+        except ApiError as error:
+            log.warning("making room for %s: %s", bid.members[0].claim.full_name, error)
+        if self._is_open(bid):
+            self._vain.note(bid.key, self._pool.clock() - began, bid.barred_nodes)
 
     def _bids(self) -> Iterator[Bid]:
         """Of pods that kube-scheduler has tried and not placed: by priority, then by age."""
@@ -98,7 +109,7 @@ class Preemptor:
                 powerless.add(rank)
             elif bid := bid_of(pool, member):
                 gangs_seen |= {bid.gang} - {None}
-                bid.barred_nodes |= self._setbacks.shunned(bid.key)
+                bid.barred_nodes |= self._setbacks.shunned(bid.key) | self._vain.barred_nodes(bid.key)
                 bid.spared |= self._evictions.spared()
                 yield bid
 
@@ -145,7 +156,6 @@ class Preemptor:
             elif displaced := pool.holds.of(tenancy.claim.uid):
                 pool.holds.drop(displaced)
         hold = pool.holds.make(plan.rooms, bid.needed, bid.gang)
-        hold.preempting = not hold.ready
         # Those under a budget go first: if one is refused after all, the others are spared.
         victims = sorted(filter(_running, plan.victims), key=lambda victim: not victim.budgets)
         if victims and hold.members:

@@ -4,7 +4,6 @@ import msgspec
 
 from gpupool.admission import AdmissionSettings
 from gpupool.controller.certificates import WebhookNames
-from gpupool.model.names import DEVICE_RESOURCES
 from gpupool.portal.settings import PortalSettings
 from gpupool.scheduling.settings import PlacementSettings
 
@@ -23,8 +22,6 @@ class ControllerSettings(
     admission: AdmissionSettings = AdmissionSettings()
     placement: PlacementSettings = PlacementSettings()
     preemption: PreemptionSettings = PreemptionSettings()
-    # Those that kube-scheduler is told to ignore.
-    gpu_resources: tuple[str, ...] = DEVICE_RESOURCES
     replaces_volcano: bool = False
     evict_over_grant: bool = False
     portal: PortalSettings = PortalSettings()

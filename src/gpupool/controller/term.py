@@ -26,6 +26,7 @@ from gpupool.controller.usher import Usher
 from gpupool.controller.volcano import keep_groups_queued
 from gpupool.controller.waiting import WaitingRoom
 from gpupool.controller.watches import Watches
+from gpupool.dialects import gpu_resource_names
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNode
@@ -69,7 +70,7 @@ class Term:
             events,
             setbacks,
             still_leading,
-            lambda: Vetting(api, pool.rules, settings.gpu_resources),
+            lambda: Vetting(api, pool.rules, gpu_resource_names(settings.admission.dialects)),
             self.waiting.offered,
         )
         self.broken_gangs = BrokenGangs(pool, evictions, still_leading)
@@ -117,6 +118,7 @@ class Term:
     def resume(self) -> None:
         """What the predecessor left half done gets its room back before any other pod is placed."""
         self.pool.placer.catch_up()
+        self.usher.resume()
         for gang in self.broken_gangs.broken():
             if isinstance(rooms := self._gangs.rooms(gang), list):
                 self._gangs.start(gang, rooms)

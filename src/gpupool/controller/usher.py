@@ -3,6 +3,7 @@
 import asyncio
 import logging
 
+from gpupool.controller.binder import GATE_S
 from gpupool.controller.holds import Hold
 from gpupool.controller.pool import Pool
 from gpupool.controller.setbacks import Setbacks
@@ -13,7 +14,7 @@ from gpupool.kube.objects import Pod
 log = logging.getLogger(__name__)
 LOOK_S = 0.1
 CALL_AGAIN_S = 2
-# Since the room became free, or since the last pod came.
+# Since the room became free, or since the last pod came. If all have passed the filter, they get longer.
 PATIENCE_S = 10
 
 
@@ -23,6 +24,11 @@ class Usher:
         self._called_at: dict[Hold, float] = {}
         self._nominated: dict[str, str] = {}
         self._reviewed_version = -1
+
+    def resume(self) -> None:
+        """So that a predecessor's nominations are taken back where they no longer hold."""
+        named = ((uid, each.pod.status.nominated_node_name) for uid, each in self._pool.unbound.items())
+        self._nominated = {uid: node for uid, node in named if node}
 
     async def run(self) -> None:
         while True:
@@ -40,7 +46,7 @@ class Usher:
         for hold in pool.holds.all():
             if (changed or not hold.ready) and not pool.holds.review(hold):
                 continue
-            if hold.ready and now - hold.moved_at > PATIENCE_S:
+            if hold.ready and now - hold.moved_at > (PATIENCE_S if pool.holds.rooms(hold) else GATE_S):
                 self._give_up(hold)
             elif hold.ready:
                 self._called_at[hold] = called_at.get(hold, -CALL_AGAIN_S)

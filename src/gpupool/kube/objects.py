@@ -145,6 +145,7 @@ class PodStatus(Part, frozen=True):
     phase: str = "Pending"
     conditions: tuple[Condition, ...] = ()
     start_time: str | None = None
+    nominated_node_name: str = ""
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
 

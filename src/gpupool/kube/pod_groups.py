@@ -8,6 +8,7 @@ POD_GROUP_APIS = ("scheduling.x-k8s.io/v1alpha1", "scheduling.sigs.k8s.io/v1alph
 
 class _Spec(Part, frozen=True):
     min_member: int = 1
+    min_task_member: dict[str, int] | None = None
 
 
 class _Status(Part, frozen=True):
@@ -17,3 +18,7 @@ class _Status(Part, frozen=True):
 class PodGroup(Object, frozen=True):
     spec: _Spec = _Spec()
     status: _Status = _Status()
+
+    @property
+    def size(self) -> int:
+        return max(self.spec.min_member, sum((self.spec.min_task_member or {}).values()), 1)

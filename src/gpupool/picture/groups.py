@@ -65,7 +65,7 @@ class PodGroups:
 
     def group_changed(self, group: PodGroup) -> None:
         key = group.metadata.namespace, group.metadata.name
-        self._declared.setdefault(key, {})[group.metadata.uid] = max(group.spec.min_member, 1)
+        self._declared.setdefault(key, {})[group.metadata.uid] = group.size
         self._resize(key)
 
     def group_removed(self, group: PodGroup) -> None:
