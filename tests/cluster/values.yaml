@@ -5,3 +5,6 @@ limits:
   watchdog:
     policy: evict
     graceSeconds: 2
+elastic:
+  parking: true
+  idleSeconds: 2
