@@ -3,11 +3,9 @@
 from collections.abc import Callable
 
 from dashboards.grafana import Column, Json, chart, dashboard, stat, table
-from dashboards.queries import CARD, RATE, STRANGER, TENANT, Scope, or_zero
+from dashboards.queries import CARD, NOTHING, RATE, RATIO, STRANGER, TENANT, Scope, or_zero
+from dashboards.sharing import elastic_panels, lending_charts, quota_charts, quota_table
 
-RATIO = "percentunit"
-# Where no series may mean that there is none, or that nothing is scraped.
-NOTHING = "none reported"
 LEADER = "gpupool_leader == 1"
 PER_CARD = "card {{gpu}}"
 PER_TENANT = "{{namespace}}/{{pod}} ({{container}}) card {{gpu}}"
@@ -25,6 +23,7 @@ def _cluster() -> str:
     pool = Scope()
     card, tenant, cards = pool.card, pool.tenant, pool.card("healthy")
     modes = "sum by (mode) (max by (uuid, mode) (gpupool_card_mode))"
+    cards_of_zero = f"0 * count by (node) ({cards}) and on () {LEADER}"
     nodes = [
         Column("Cards", f"count by (node) ({cards})"),
         Column("Healthy", f"sum by (node) ({cards})"),
@@ -32,13 +31,16 @@ def _cluster() -> str:
             Column(mode.capitalize(), f"sum by (node) ({_in_mode(pool, mode)})")
             for mode in ("whole", "shared")
         ),
+        Column(
+            "Cordoned", f"count by (node) ({cards} and on (uuid) gpupool_card_cordoned) or {cards_of_zero}"
+        ),
         *_card_columns(pool, "node"),
         Column("Memory copy", f"avg by (node) ({pool.dcgm('MEM_COPY_UTIL')})", "percent"),
         Column("Hottest", f"max by (node) ({pool.dcgm('GPU_TEMP')})", "celsius"),
         Column("Power", f"sum by (node) ({pool.dcgm('POWER_USAGE')})", "watt"),
     ]
     by_namespace = {
-        "{{namespace}} granted": f"sum by (namespace) ({tenant('card_ratio')})",
+        "{{namespace}} granted": f"sum by (namespace) ({_held_cards(pool)})",
         "{{namespace}} used": f"sum by (namespace) ({tenant('compute_used_ratio')})",
     }
     refusals = f"sum by (reason) (max by (instance, reason) (rate(gpupool_refusals_total{RATE})))"
@@ -57,11 +59,15 @@ def _cluster() -> str:
             table("Nodes", "node", nodes),
         ],
         "Granted against used": [
-            chart("Memory", "bytes", _lines(card, "memory_{}_bytes", "total", "granted", "used")),
-            chart("Compute, in cards", "none", _lines(card, "compute_{}_ratio", "granted", "used")),
+            chart("Memory", "bytes", _lines(card, "memory_{}_bytes", "total", "granted", "elastic", "used")),
+            chart(
+                "Compute, in cards", "none", _lines(card, "compute_{}_ratio", "granted", "elastic", "used")
+            ),
             chart("Cards by namespace", "none", by_namespace, empty=NOTHING),
             chart("Cards by mode", "none", {"{{mode}}": modes}),
         ],
+        "Quotas": [quota_table(pool), *lending_charts(pool)],
+        "Elastic shares": elastic_panels(pool),
         "Trouble": [_strangers(pool), table("Cards that have had an Xid", "node, gpu", xids, empty=NOTHING)],
         "Scheduling": [
             chart("Pending demand, in cards", "none", demand, width=8, empty=NOTHING),
@@ -79,8 +85,8 @@ def _node() -> str:
     def sensor(title: str, unit: str, name: str) -> Json:
         return chart(title, unit, {PER_CARD: node.dcgm(name)}, width=6)
 
-    def both(name: str) -> dict[str, str]:
-        return {f"{PER_CARD} {side}": node.card(name.format(side)) for side in ("granted", "used")}
+    def sides(name: str) -> dict[str, str]:
+        return {f"{PER_CARD} {side}": node.card(name.format(side)) for side in ("granted", "elastic", "used")}
 
     labels = f"{CARD}, mode"
     mode = f"* on (uuid) group_left (mode) (max by (uuid, mode) ({node.series('gpupool_card_mode')}) == 1)"
@@ -95,10 +101,11 @@ def _node() -> str:
             stat("Last Xid", f"max({node.dcgm('XID_ERRORS')})", alarm=True),
             stat("Power", f"sum({node.dcgm('POWER_USAGE')})", "watt"),
             table("Cards", labels, cards),
-            chart("Memory", "bytes", both("memory_{}_bytes")),
-            chart("Compute", RATIO, both("compute_{}_ratio")),
+            chart("Memory", "bytes", sides("memory_{}_bytes")),
+            chart("Compute", RATIO, sides("compute_{}_ratio")),
         ],
         "Tenants": [*_tenants(node), _strangers(node)],
+        "Elastic shares": elastic_panels(node),
         "Engines": [
             sensor("Utilisation", "percent", "GPU_UTIL"),
             sensor("Memory copy", "percent", "MEM_COPY_UTIL"),
@@ -122,36 +129,43 @@ def _node() -> str:
 
 def _namespace() -> str:
     own = Scope('namespace="$namespace", pod=~"$pod"')
-    tenant = own.tenant
+    tenant, whole = own.tenant, Scope('namespace="$namespace"')
 
     def total(title: str, name: str, unit: str = "none") -> Json:
         return stat(title, f"sum({tenant(name)})", unit)
 
-    cards = {"granted": f"sum({tenant('card_ratio')})", "used": f"sum({tenant('compute_used_ratio')})"}
+    cards = {"granted": f"sum({_held_cards(own)})", "used": f"sum({tenant('compute_used_ratio')})"}
     sections = {
         "Namespace": [
             stat(
                 "Pods with a Grant",
                 or_zero(f"count(count by (pod) ({tenant('info')}))", "gpupool_card_healthy"),
             ),
-            total("Cards granted", "card_ratio"),
+            stat("Cards granted", cards["granted"]),
             total("Cards used", "compute_used_ratio"),
             total("Memory granted", "memory_granted_bytes", "bytes"),
             total("Memory used", "memory_used_bytes", "bytes"),
-            stat("Pending pods", _pending_count(Scope('namespace="$namespace"')), alarm=True),
+            stat("Pending pods", _pending_count(whole), alarm=True),
             chart("Cards", "none", cards),
             chart("Memory", "bytes", _lines(tenant, "memory_{}_bytes", "granted", "used")),
         ],
+        "Quotas": [quota_table(whole), *quota_charts(whole)],
         "Tenants": _tenants(own),
+        "Elastic shares": elastic_panels(own),
         "Trouble": [_pending(own), _strangers(own)],
     }
-    named = '__name__=~"gpupool_(container_info|pending_pod_since_.+|unaccounted_.+)"'
+    named = '__name__=~"gpupool_(container_info|pending_pod_since_.+|unaccounted_.+|quota_cards)"'
     variables = {"namespace": f"{{{named}}}", "pod": f'{{{named}, namespace="$namespace"}}'}
     return dashboard("namespace", variables, sections)
 
 
 def _lines(select: Callable[[str], str], name: str, *sides: str) -> dict[str, str]:
     return {side: f"sum({select(name.format(side))})" for side in sides}
+
+
+def _held_cards(scope: Scope) -> str:
+    """An elastic share counts while it holds its card, so that the sum stays within the pool."""
+    return f"{scope.tenant('card_ratio')} * {scope.tenant('holding')} or {scope.tenant('card_ratio')}"
 
 
 def _in_mode(scope: Scope, mode: str) -> str:
@@ -166,18 +180,18 @@ def _card_stats(scope: Scope) -> list[Json]:
         return f"sum({card(name)}) / sum({card('memory_total_bytes')} and {card(name)})"
 
     strangers = scope.series("gpupool_unaccounted_memory_used_bytes", 'cause!="host-graphics"')
-    free = f"{_in_mode(scope, 'free')} * {cards}"
+    free = f"{_in_mode(scope, 'free')} * {cards} unless on (uuid) gpupool_card_cordoned"
     return [
         stat("Cards", f"count({cards})"),
-        stat("Cards granted", or_zero(f"sum({scope.tenant('card_ratio')})", cards)),
+        stat("Cards granted", or_zero(f"sum({_held_cards(scope)})", cards)),
         stat("Free cards", or_zero(f"sum({free} unless on (uuid) {strangers})", cards)),
         stat("Unhealthy cards", f"sum(1 - {cards})", alarm=True),
         stat(
             "Uses without a Grant", or_zero(f"count(group by ({STRANGER}) ({strangers}))", cards), alarm=True
         ),
-        stat("Memory granted", part("memory_granted_bytes"), RATIO),
+        stat("Memory reserved", part("memory_granted_bytes"), RATIO),
         stat("Memory used", part("memory_used_bytes"), RATIO),
-        stat("Compute granted", f"avg({card('compute_granted_ratio')})", RATIO),
+        stat("Compute reserved", f"avg({card('compute_granted_ratio')})", RATIO),
         stat("Compute used", f"avg({card('compute_used_ratio')})", RATIO),
     ]
 
@@ -185,11 +199,11 @@ def _card_stats(scope: Scope) -> list[Json]:
 def _card_columns(scope: Scope, labels: str) -> list[Column]:
     memory = [
         Column(f"Memory {side}", f"sum by ({labels}) ({scope.card(f'memory_{side}_bytes')})", "bytes")
-        for side in ("total", "granted", "used")
+        for side in ("total", "granted", "elastic", "used")
     ]
     return memory + [
         Column(f"Compute {side}", f"avg by ({labels}) ({scope.card(f'compute_{side}_ratio')})", RATIO)
-        for side in ("granted", "used")
+        for side in ("granted", "elastic", "used")
     ]
 
 

@@ -6,6 +6,9 @@ CARD = "node, gpu, model, uuid"
 TENANT = "namespace, pod, container, node, gpu"
 STRANGER = "node, gpu, cause, owner"
 RATE = "[$__rate_interval]"
+RATIO = "percentunit"
+# Where no series may mean that there is none, or that nothing is scraped.
+NOTHING = "none reported"
 
 
 @dataclass(frozen=True)

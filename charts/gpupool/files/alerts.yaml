@@ -67,7 +67,10 @@ groups:
       # Pods wait for room, every guaranteed figure has some left, and in cards that is enough for the mean pending pod.
       - alert: GpupoolGuaranteeUnmet
         expr: |
-          group by (namespace, quota) ({__name__=~"gpupool_quota_.+", figure="guarantee"})
+          group by (namespace, quota) (
+            gpupool_quota_cards{figure="guarantee"} or gpupool_quota_memory_bytes{figure="guarantee"}
+            or gpupool_quota_compute_ratio{figure="guarantee"}
+          )
           and on (namespace) gpupool_pending_pods{reason=~"Insufficient.+|NoFreeCard|TooManyTenants|Cards.+|ContainersDoNotFitTogether|GangDoesNotFit|WaitingForVictims"}
           unless on (namespace, quota)
             gpupool_quota_memory_bytes{figure="used"} >= ignoring (figure) gpupool_quota_memory_bytes{figure="guarantee"}
