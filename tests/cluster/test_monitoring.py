@@ -67,6 +67,19 @@ def prometheus_service(url):
     return manifest, {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "prometheus"}, "spec": spec}
 
 
+def quota_and_elastic_pod(card):
+    figures = {"cards": 64, "memory": "1Ti", "compute": 6400}
+    spec = {"guarantee": {"cards": 0.1, "memory": "1Gi", "compute": 10}, "ceiling": figures}
+    quota = {
+        "apiVersion": "gpupool.io/v1alpha1",
+        "kind": "GpuQuota",
+        "metadata": {"name": "all"},
+        "spec": spec,
+    }
+    asleep = container(memory(1024), command=["sleep", "600"])
+    return quota, pod("asleep", containers=[asleep], card=card, annotations={"gpupool.io/elastic": "true"})
+
+
 @contextlib.contextmanager
 def charts_prometheus(cluster, url):
     def change(to):
@@ -137,6 +150,8 @@ def assert_report_sums(cluster, scraper):
         report = json.loads(cluster.run(*GPUPOOL, "report", *options).stdout)
     usage = next(each for each in report["usage"] if each["model"] == "Tesla T4")
     assert 0 < usage["used_memory_gib_hours"] < usage["granted_memory_gib_hours"] <= 5 * 20 / 3600 + 1e-4
+    assert usage["idle_hours"] > 0
+    assert usage["released_gpu_hours"] > 0
     assert [each["cause"] for each in report["unaccounted"]] == ["privileged-pod"]
     (size,) = (each for each in report["right_sizes"] if each["workload"] == "Pod/worker")
     assert size["change"]["limits"]["gpupool.io/memory"] == "1792Mi"
@@ -163,14 +178,16 @@ def test_metrics_alerts_dashboards_top_and_report_all_see_the_cluster(cluster, t
             pod("doomed", memory(1024), card=second),
             pod("waiting", memory(500_000)),
             outsider,
+            *quota_and_elastic_pod(first),
             *prometheus_service(scraper.url),
         )
-        cluster.running("worker", "doomed", "stranger", "relay")
+        cluster.running("worker", "doomed", "stranger", "relay", "asleep")
         eventually(lambda: not scraper.without_data(["gpupool_leader"]))
         # Rates need something to happen between two scrapes.
         cluster.apply(pod("late", memory(1024), nodeSelector={"kubernetes.io/hostname": "node2"}))
         cluster.sandbox.inject_fault("node1", 1, "xid:79")
         try:
+            cluster.run(*GPUPOOL, "cordon", "node1", "3")
             assert_alerts_name_the_card_and_pods(scraper, cluster.namespace, second)
             queries = dashboard_queries(cluster.namespace)
             with contextlib.suppress(AssertionError):
@@ -181,3 +198,4 @@ def test_metrics_alerts_dashboards_top_and_report_all_see_the_cluster(cluster, t
             assert_report_sums(cluster, scraper)
         finally:
             cluster.sandbox.inject_fault("node1", 1, "clear")
+            cluster.run(*GPUPOOL, "uncordon", "node1", "3")
