@@ -191,6 +191,17 @@ async def test_strangers_the_silent_and_a_crowd_are_turned_away(node, monkeypatc
     assert await node.process("x").hear() == b""
 
 
+async def test_a_flood_delays_only_its_sender(node, monkeypatch):
+    monkeypatch.setattr(tenant_socket, "EVENTS_PER_S", 2)
+    node.start()
+    flooder = node.process("x")
+    for _ in range(100):
+        flooder.say()
+    flooder.say(asks=True)
+    assert await node.process("y").say(asks=True).hear() == b"go"
+    assert node.arbiter.standings["x", "main"].state == "idle"
+
+
 async def test_a_changed_variable_asks_for_a_resize_and_an_unchanged_one_undoes_none(node):
     node.start()
     node.sizes["x"] = 300  # by `gpupool resize`

@@ -8,7 +8,7 @@ import pytest
 
 from gpupool import assets
 from gpupool.model.grant import CardShare
-from gpupool.shim import Limits, host_environment, install_shim
+from gpupool.shim import Elastic, Limits, host_environment, install_shim
 from gpupool.shim.install import STAND_INS
 from tests.shim.harness import PROGRAMS, PYTHON, REPOSITORY
 from tests.support.nvidia_files import real_drivers, real_headers
@@ -27,8 +27,8 @@ def driver(request):
     return real_drivers()[request.param]
 
 
-def run_over(driver, folder, *command, stdin="", **inherited):
-    limits = Limits((SHARE,), driver.version, ("/nowhere", str(driver.libcuda.parent)))
+def run_over(driver, folder, *command, stdin="", elastic=None, **inherited):
+    limits = Limits((SHARE,), driver.version, ("/nowhere", str(driver.libcuda.parent)), elastic=elastic)
     environment = host_environment(folder / "tenant", install_shim(folder / "shim"), limits, inherited)
     done = subprocess.run([*PYTHON, *command], env=environment, input=stdin, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
@@ -89,6 +89,21 @@ version = c_int(); CDLL("libcuda.so.1").cuDriverGetVersion(byref(version)); prin
     assert run_over(drivers[node], tmp_path, "-c", script, LD_LIBRARY_PATH=path) == cuda_version
 
 
+def test_an_elastic_process_gets_the_same_answers_through_its_gate(driver, tmp_path):
+    script = """import json, sys; from ctypes import *
+cuda, found, version = CDLL("libcuda.so.1"), c_void_p(), c_int()
+def look_up(name): return cuda.cuGetProcAddress(name.encode(), byref(found), 12000, c_uint64()) or bool(found)
+answers = [look_up(name) for name in [*sys.stdin.read().split(), "cuDriverGetVersion"]]
+print(json.dumps([CFUNCTYPE(c_int)(found.value)(byref(version)), version.value, cuda.cuInit(0), answers]))"""
+    names = " ".join(exported_functions(driver.libcuda))
+    plain, gated = (
+        run_over(driver, tmp_path / str(number), "-c", script, stdin=names, elastic=elastic)
+        for number, elastic in enumerate([None, Elastic(1, "@gpupool-test-nobody")])
+    )
+    assert plain == gated
+    assert plain[1] >= 12000
+
+
 def parameter_counts(pattern, sources, *flags):
     text = subprocess.check_output(["cc", "-E", "-P", *flags, *sources], text=True)
     return {name: parameters.count(",") + 1 for name, parameters in re.findall(pattern, text)}
@@ -110,6 +125,7 @@ def test_every_call_made_or_hooked_has_as_many_parameters_as_nvidia_declares():
         f"-I{shim.parent / 'include'}",
     )
     assert len(ours) > 120
+    assert max(theirs.values()) <= 6 + 12  # registers, and the GATE_STACK_WORDS that the gate copies
     assert {name: count for name, count in ours.items() if theirs.get(name) != count} == {}
 
 
