@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
@@ -71,23 +71,23 @@ async def found(api: ApiClient, path: str, kind: type[T]) -> T | None:
 async def read_settings(api: ApiClient, namespace: str) -> PoolSettings | None:
     stored = await found(api, f"/api/v1/namespaces/{namespace}/configmaps/gpupool-controller", _ConfigMap)
     try:
-        return stored and msgspec.json.decode(stored.data.get("settings.json", ""), type=PoolSettings)
+        return msgspec.json.decode(stored.data.get("settings.json", "") if stored else "", type=PoolSettings)
     except msgspec.DecodeError:
         return None
 
 
-async def controller_absence(api: ApiClient, settings: PoolSettings) -> Cause | bool:
-    """Why no controller leads. False if one does, and True if this user may not know."""
+async def controller_absence(api: ApiClient, settings: PoolSettings) -> Cause | Literal["leading", "unknown"]:
+    """Why no controller leads, if none does."""
     query = {"fieldSelector": f"metadata.name={settings.scheduler_lease}"}
     leases = await listed(api, leases_path(settings.namespace), Lease, query)
     if leases is None:
-        return True
+        return "unknown"
     state = "no controller leads"
     for spec in (each.spec for each in leases):
         if spec.holder_identity and spec.renew_time:
             age_s = (datetime.now(UTC) - spec.renew_time).total_seconds()
             if age_s <= spec.lease_duration_seconds:
-                return False
+                return "leading"
             state = f"the controller last renewed its Lease {age_s:.0f} s ago"
     look = f"kubectl -n {settings.namespace} get pods -l app.kubernetes.io/component=controller"
     return Cause("ControllerAway", f"{state}. Look at `{look}`.")

@@ -1,12 +1,12 @@
 """Builds the scheduler's Picture from the API server, as it is at one moment."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from gpupool.advice.lookups import is_forbidden, pages
+from gpupool.advice.lookups import is_forbidden, pages, read_settings
 from gpupool.advice.settings import PoolSettings
 from gpupool.errors import GpupoolError
 from gpupool.kube import objects
@@ -17,6 +17,7 @@ from gpupool.kube.nodes import NODES, Node
 from gpupool.kube.objects import Lease, LeaseSpec, Metadata, Pod, PodStatus
 from gpupool.kube.pod_groups import POD_GROUP_APIS, PodGroup
 from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
+from gpupool.kube.release import release_namespace
 from gpupool.picture.bids import bid_of
 from gpupool.picture.departures import OVERDUE_S
 from gpupool.picture.picture import Picture
@@ -42,6 +43,21 @@ class Sight:
     settings: PoolSettings
     # What could not be read, and the right that would show it.
     gaps: list[str] = field(default_factory=list)
+    # What points kubectl at this cluster, in the commands that are suggested.
+    flags: Sequence[str] = ()
+
+
+async def read_sight(api: ApiClient, namespace: str | None, flags: Sequence[str] = ()) -> Sight:
+    """For a command, which must first find the release, in `namespace` if that is given, and its settings."""
+    namespace = namespace or await release_namespace(api)
+    settings = await read_settings(api, namespace)
+    sight = await read_picture(api, settings or PoolSettings(namespace=namespace))
+    if settings is None and sight.picture:
+        sight.gaps.append(
+            f"The chart's defaults are assumed: configmap/gpupool-controller in {namespace} cannot be read."
+        )
+    sight.flags = flags
+    return sight
 
 
 async def read_picture(api: ApiClient, settings: PoolSettings) -> Sight:

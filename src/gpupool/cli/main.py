@@ -13,6 +13,8 @@ from gpupool.errors import GpupoolError
 SUMMARIES = {
     "status": "Show the cluster's cards and their tenants.",
     "top": "Watch what each card and tenant uses.",
+    "why": "Say what blocks a pod, and the smallest change that would fit.",
+    "quota": "Show each GpuQuota, and what is used of it.",
     "report": "Sum up GPU-hours, granted against used.",
     "resize": "Change the memory or compute of a running share.",
     "cordon": "Close a card to new pods.",
