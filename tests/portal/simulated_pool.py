@@ -80,8 +80,12 @@ class SimulatedPool:
                 "metadata": {"name": name},
                 "spec": spec | {"holderIdentity": "" if name in self.silent else name},
             }
-            for name in self.nodes
+            for name in (*self.nodes, "gpupool-scheduler")
         ]
+
+    def hosts(self):
+        status = {"allocatable": {"cpu": "64", "memory": "512Gi", "pods": "1000"}}
+        return [{"metadata": node["metadata"], "status": status} for node in self.nodes.values()]
 
     def agents(self):
         return [
@@ -134,9 +138,18 @@ class SimulatedPool:
         if owner:
             kind, owner_name = ("ReplicaSet", f"{owner[1]}-7d9c") if owner[0] == "Deployment" else owner
             metadata["labels"] = {"pod-template-hash": "7d9c"}
-            metadata["ownerReferences"] = [{"kind": kind, "name": owner_name, "controller": True}]
-        containers = [{"name": "main", "resources": {"limits": {names.SHARE_RESOURCE: "1"}}}]
-        self.pods[metadata["uid"]] = {"metadata": metadata, "spec": {"containers": containers}, "status": {}}
+            metadata["ownerReferences"] = [
+                {
+                    "apiVersion": "apps/v1",
+                    "kind": kind,
+                    "name": owner_name,
+                    "uid": owner_name,
+                    "controller": True,
+                }
+            ]
+        limits = {names.SHARE_RESOURCE: "1", "gpupool.io/memory": f"{memory_mib}Mi"}
+        spec = {"schedulerName": "gpupool", "containers": [{"name": "main", "resources": {"limits": limits}}]}
+        self.pods[metadata["uid"]] = {"metadata": metadata, "spec": spec, "status": {}}
         return self.pods[metadata["uid"]]
 
     def _uid(self):

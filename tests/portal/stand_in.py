@@ -17,19 +17,23 @@ import msgspec
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from gpupool.advice.settings import PoolSettings
 from gpupool.history import Prometheus
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import Credentials
 from gpupool.kube.gpu_nodes import GPU_NODES
+from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import PODS, leases_path
 from gpupool.kube.quotas import GPU_QUOTAS
 from gpupool.overview.agents import directly
 from gpupool.overview.live import LiveView
 from gpupool.portal.access.gate import Gate
 from gpupool.portal.access.keys import OWN_SECRET, KeyStore
+from gpupool.portal.advising import Advising
 from gpupool.portal.answers.questions import Sources
 from gpupool.portal.app import portal_app
 from gpupool.portal.settings import PortalSettings
+from gpupool.portal.sights import Sights
 from gpupool.portal.viewing import IDLE_S, Viewing
 from gpupool.service import background
 from tests.portal.simulated_pool import SYSTEM
@@ -45,6 +49,7 @@ class StandIn:
         self.watchers, self.down, self._secret_version = defaultdict(list), False, 0
         self._lists = {
             GPU_NODES: lambda: list(pool.nodes.values()),
+            NODES: pool.hosts,
             GPU_QUOTAS: lambda: pool.quotas,
             PODS: lambda: list(pool.pods.values()),
             f"/api/v1/namespaces/{SYSTEM}/pods": pool.agents,
@@ -59,6 +64,7 @@ class StandIn:
     async def serving(self):
         app = web.Application()
         app.add_routes([web.get(path, self._collection) for path in self._lists])
+        app.router.add_get("/api/v1/namespaces/{namespace}/pods/{name}", self._pod)
         app.router.add_get("/usage", self._usage)
         app.router.add_route("*", f"/api/v1/namespaces/{SYSTEM}/secrets/{{name}}", self._secret)
         async with TestServer(app) as server:
@@ -73,7 +79,7 @@ class StandIn:
         items, start = self._lists[request.path](), int(request.query.get("continue", 0))
         if items is None:
             raise web.HTTPNotFound
-        end = start + int(request.query["limit"])
+        end = start + int(request.query.get("limit", len(items)))
         return _json(
             {"metadata": {"continue": str(end) if end < len(items) else ""}, "items": items[start:end]}
         )
@@ -90,6 +96,12 @@ class StandIn:
             return response
         finally:
             self.watchers[request.path].remove(queue)
+
+    async def _pod(self, request):
+        for pod in self.pool.pods.values():
+            if dict(request.match_info).items() <= pod["metadata"].items():
+                return _json({"apiVersion": "v1", "kind": "Pod"} | pod)
+        raise web.HTTPNotFound
 
     async def _usage(self, request):
         self.requests[request.path] += 1
@@ -170,9 +182,10 @@ async def running_portal(port, settings=None, *, clock=time.time, idle_s=IDLE_S)
         await store.refresh()
         viewing = Viewing(lambda: LiveView(api, SYSTEM, read_usage), idle_s)
         prometheus = await enter(Prometheus(settings.prometheus_url)) if settings.prometheus_url else None
-        app = portal_app(Gate(store, clock), Sources(viewing, prometheus))
+        advising = Advising(Sights(api, PoolSettings(), lambda: None).advise)
+        app = portal_app(Gate(store, clock), Sources(viewing, prometheus, advising))
         server = await enter(TestServer(app))
-        await enter(background(viewing.run()))
+        await enter(background(viewing.run(), advising.run()))
         yield Portal(f"http://127.0.0.1:{server.port}", app, store)
 
 

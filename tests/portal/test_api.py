@@ -60,7 +60,8 @@ async def test_the_spec_is_valid_and_describes_every_route_and_answer(port, prom
         served = {each.canonical for each in portal.app.router.resources() if "/api/" in each.canonical}
         assert served == {*spec["paths"], "/api/v1/openapi.json"}
         for path, item in spec["paths"].items():
-            url = path.format(namespace="team", kind="Deployment", name="web" if "kind" in path else "node2")
+            names = {"nodes": "node2", "namespaces": "team", "workloads": "web", "pending": "web-7d9c-npqrs"}
+            url = path.format(namespace="team", kind="Deployment", name=names.get(path.split("/")[3]))
             for query, expected in (("", 200), ("?limit=many", 400)):
                 response = await client.get(url + query)
                 assert response.status == expected

@@ -10,7 +10,7 @@ from playwright.async_api import async_playwright, expect
 from gpupool.kube.objects import PODS
 from gpupool.portal.access.guesses import EACH
 from gpupool.portal.settings import PortalSettings
-from tests.portal.simulated_pool import SimulatedPool, four_cards
+from tests.portal.simulated_pool import SimulatedPool, four_cards, teams
 from tests.portal.stand_in import StandIn, running_portal, until
 from tests.support.browser import chromium_path
 from tests.support.builders import Clock
@@ -78,6 +78,32 @@ async def test_four_cards_are_drawn_to_scale_and_stay_current(browser):
         await expect(page.locator("#pulse")).to_contain_text("No answer since")
 
 
+async def test_turns_quotas_and_advice_fit_a_phone(browser):
+    async with visiting(browser, StandIn(teams()), viewport={"width": 360, "height": 740}) as page:
+
+        async def lengths(bar):
+            whole, *parts = [await each.bounding_box() for each in (bar, *await bar.locator("rect").all())]
+            assert await page.evaluate("document.documentElement.scrollWidth") == 360
+            return [part["width"] / whole["width"] for part in parts]
+
+        bar = page.locator(".card").first.get_by_label("Memory by tenant")
+        await expect(bar.locator(".used")).to_have_count(2)
+        held = [mib / 16000 for mib in (8000, 6000, 4000, 3000)]
+        assert await lengths(bar) == pytest.approx(held, abs=0.01)
+        await expect(page.locator(".tenants .badge")).to_have_text(["active", "parked", "waiting"])
+        await expect(page.locator(".card header .badge")).to_have_text(["shared", "cordoned", "free"])
+
+        await page.goto("/namespaces/research")
+        await expect(page.locator(".quota")).to_contain_text("1.53 granted · 1 guaranteed · 0.53 borrowed")
+        bar = page.get_by_label("Cards against the quota")
+        assert await lengths(bar) == pytest.approx([1 / 2, 1.53 / 2, 0.53 / 2], abs=0.01)
+
+        await page.get_by_role("link", name="What would fit?").click()
+        await expect(page.locator(".advice").first).to_contain_text("QuotaExceeded")
+        await expect(page.locator(".advice pre").first).to_contain_text("kubectl -n research")
+        assert await page.evaluate("document.documentElement.scrollWidth") == 360
+
+
 async def test_five_thousand_cards_can_be_searched_and_paged(browser):
     pool = SimulatedPool().fill(nodes=625, cards=8, tenants=1)
     broken = sum("healthy" in card for node in pool.nodes.values() for card in node["status"]["cards"])
@@ -107,10 +133,21 @@ async def test_what_silent_agents_would_tell_is_unknown(browser):
 async def test_hostile_names_stay_text(browser):
     pool = SimulatedPool()
     pool.add_node("node1", model=HOSTILE)
-    pool.add_tenant(HOSTILE, "node1", 0, (1000, 10), (1, 1), namespace=HOSTILE, owner=(HOSTILE, HOSTILE))
+    pool.add_tenant(
+        HOSTILE,
+        "node1",
+        0,
+        (1000, 10),
+        (1, 1),
+        namespace=HOSTILE,
+        owner=(HOSTILE, HOSTILE),
+        state=HOSTILE,
+        note=HOSTILE,
+    )
     pool.add_outsider("node1", 0, HOSTILE, HOSTILE, (1000, 1))
     pool.add_pending(HOSTILE, HOSTILE, namespace=HOSTILE, owner=(HOSTILE, HOSTILE))
     pool.break_card("node1", 1, HOSTILE)
+    pool.add_quota(HOSTILE, HOSTILE, {"message": HOSTILE}, model=HOSTILE, ceiling={"cards": 1})
     async with visiting(browser, StandIn(pool)) as page:
 
         async def check():
@@ -122,6 +159,9 @@ async def test_hostile_names_stay_text(browser):
             await check()
         await page.locator("td.name a").click()
         await expect(page).to_have_title(f"{HOSTILE} · gpupool")
+        await check()
+        await page.locator(".heading a").click()
+        await expect(page.locator(".quota")).to_contain_text(HOSTILE)
         await check()
         await page.goto("/workloads")
         await page.get_by_role("searchbox").fill(HOSTILE)

@@ -8,11 +8,11 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer, unused_port
 
+from gpupool.advice.settings import PoolSettings
 from gpupool.overview.live import LiveView
 from gpupool.portal import app, viewing
 from gpupool.portal.access import keys
 from gpupool.portal.settings import PortalSettings
-from tests.portal.simulated_pool import SYSTEM
 from tests.portal.stand_in import api_client, until
 
 TOKEN = "t" * 40
@@ -30,7 +30,7 @@ def serving(port, stand_in, monkeypatch):
         url, headers = f"http://127.0.0.1:{app.PORT}", {"Authorization": f"Bearer {TOKEN}"}
         async with (
             api_client(port) as api,
-            app.serving_portal(api, SYSTEM, PortalSettings(**settings)),
+            app.serving_portal(api, PoolSettings(), PortalSettings(**settings), lambda: None),
             aiohttp.ClientSession(url, headers=headers) as client,
         ):
             yield client

@@ -10,6 +10,7 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import Lease, leases_path
 from gpupool.kube.watch import Watch
+from gpupool.picture.picture import Picture
 from gpupool.service import background
 
 log = logging.getLogger(__name__)
@@ -56,6 +57,10 @@ class Leadership:
                 return self._term
             await asyncio.sleep(0.05)
         raise GpupoolError("gpupool's controller is starting, or does not lead")
+
+    def picture(self) -> Picture | None:
+        """None unless this controller leads, and has read the whole pool."""
+        return self._term.pool if self._term and self._term.serving.is_set() else None
 
     async def _lead_as(self, holder: str) -> None:
         async def still_leading() -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 
+from gpupool.advice.settings import PoolSettings
 from gpupool.controller import metrics
 from gpupool.controller.certificates import Certificates
 from gpupool.controller.definitions import update_definition
@@ -42,7 +43,7 @@ async def serve(settings: ControllerSettings, stopping: asyncio.Event) -> None:
             # The extender has no authentication, so only the kube-scheduler in this pod may reach it.
             listening(extender_app(leadership.serving_term), "127.0.0.1", EXTENDER_PORT),
             listening(probes_and_metrics, None, PROBE_PORT),
-            serving_portal(api, settings.namespace, settings.portal),
+            serving_portal(api, PoolSettings.of(settings), settings.portal, leadership.picture),
             background(events.run(), certificates.run(), leadership.run(), update_definition(api)),
         ):
             await stopping.wait()

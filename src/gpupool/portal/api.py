@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 
 from gpupool.overview.pacing import paced
-from gpupool.portal.answers import cards, concerns, history, namespaces, nodes, workloads
+from gpupool.portal.answers import cards, concerns, history, namespaces, nodes, why, workloads
 from gpupool.portal.answers.questions import Question, Sources, read_question
 
 PREFIX = "/api/v1"
@@ -55,6 +55,7 @@ ENDPOINTS = (
     Endpoint("/workloads", workloads.workloads),
     Endpoint("/workloads/{namespace}/{kind}/{name}", workloads.workload),
     Endpoint("/pending", concerns.pending),
+    Endpoint("/pending/{namespace}/{name}", why.why),
     Endpoint("/unaccounted", concerns.unaccounted),
     Endpoint("/history", history.history),
 )

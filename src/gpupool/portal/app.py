@@ -10,6 +10,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from gpupool.advice.settings import PoolSettings
 from gpupool.errors import GpupoolError
 from gpupool.history import Prometheus
 from gpupool.kube.client import ApiClient
@@ -17,6 +18,7 @@ from gpupool.overview.agents import directly
 from gpupool.overview.live import LiveView
 from gpupool.portal.access.gate import Gate, local_path
 from gpupool.portal.access.keys import KeyStore
+from gpupool.portal.advising import Advising
 from gpupool.portal.answers.questions import Sources
 from gpupool.portal.api import ENDPOINTS, PREFIX
 from gpupool.portal.openapi import SPEC_PATH, spec
@@ -24,6 +26,7 @@ from gpupool.portal.pages import Pages
 from gpupool.portal.refusals import NotSignedInError, Problem, RefusedError
 from gpupool.portal.rendering import STATIC, Renderer, static_route
 from gpupool.portal.settings import PortalSettings
+from gpupool.portal.sights import LeadersPicture, Sights
 from gpupool.portal.viewing import Viewing
 from gpupool.service import background, listening
 
@@ -48,25 +51,31 @@ HEADERS = {
 
 
 @asynccontextmanager
-async def serving_portal(api: ApiClient, namespace: str, settings: PortalSettings) -> AsyncIterator[None]:
+async def serving_portal(
+    api: ApiClient, pool: PoolSettings, settings: PortalSettings, leaders_picture: LeadersPicture
+) -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
         try:
             if settings.enabled:
-                await _start(stack, api, namespace, settings)
+                advising = Advising(Sights(api, pool, leaders_picture).advise)
+                await _start(stack, api, pool.namespace, settings, advising)
         except Exception:  # pods are placed with or without a portal
             log.exception("the portal did not start")
         yield
 
 
-async def _start(stack: AsyncExitStack, api: ApiClient, namespace: str, settings: PortalSettings) -> None:
+async def _start(
+    stack: AsyncExitStack, api: ApiClient, namespace: str, settings: PortalSettings, advising: Advising
+) -> None:
     store = KeyStore(api, namespace, settings)
     # Connections are not kept, since there would be one for each node.
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True), auto_decompress=False)
     read_usage = directly(await stack.enter_async_context(session))
     viewing = Viewing(lambda: LiveView(api, namespace, read_usage))
-    app = portal_app(Gate(store), Sources(viewing, await _prometheus(stack, settings.prometheus_url)))
+    prometheus = await _prometheus(stack, settings.prometheus_url)
+    app = portal_app(Gate(store), Sources(viewing, prometheus, advising))
     await stack.enter_async_context(listening(app, None, PORT, store.tls))
-    await stack.enter_async_context(background(store.run(), viewing.run()))
+    await stack.enter_async_context(background(store.run(), viewing.run(), advising.run()))
 
 
 def portal_app(gate: Gate, sources: Sources) -> web.Application:

@@ -15,8 +15,8 @@ REFUSALS = {
     "401": "The token is missing or wrong.",
     "404": "There is no such thing.",
     "429": "Too many wrong tokens; see Retry-After.",
-    "502": "Prometheus did not answer.",
-    "503": "The controller is still reading the cluster or its Secret; see Retry-After.",
+    "502": "Prometheus, or the API server, did not answer.",
+    "503": "The controller is still reading its Secret or the cluster, or working it out; see Retry-After.",
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from gpupool.portal.answers import cards, concerns, history, namespaces, nodes, workloads
+from gpupool.portal.answers import cards, concerns, history, namespaces, nodes, why, workloads
 from gpupool.portal.answers.questions import Paged, Search, Sources, read_question
 from gpupool.portal.api import route_pattern
 from gpupool.portal.drawing.pool_map import pool_map
@@ -33,6 +33,7 @@ class Pages:
             "/workloads": self.workloads,
             "/workloads/{namespace}/{kind}/{name}": self.workload,
             "/pending": self.pending,
+            "/pending/{namespace}/{name}": self.why,
             "/unaccounted": self.unaccounted,
             "/history": self.history,
             "/charts": self.charts,
@@ -82,6 +83,11 @@ class Pages:
         search = await self._question(request, Search)
         answer = await concerns.pending(self._sources, search)
         return await self._page(request, "pending", search=search, answer=answer)
+
+    async def why(self, request: web.Request) -> web.Response:
+        await self._sources.viewing.ready(PATIENCE_S)
+        pod = read_question(request, why.OnePod, lenient=True)
+        return await self._page(request, "why", pod=pod, answer=await why.why(self._sources, pod))
 
     async def unaccounted(self, request: web.Request) -> web.Response:
         search = await self._question(request, Search)

@@ -9,6 +9,7 @@ import jinja2
 from aiohttp import web
 
 from gpupool import __version__
+from gpupool.advice.text import describe_edit
 from gpupool.overview.pacing import paced
 from gpupool.overview.totals import state_of
 from gpupool.portal.drawing import bars, plots, quotas, words
@@ -47,6 +48,7 @@ class Renderer:
             "words": words,
             "plot": plots.plot,
             "gauges": quotas.gauges,
+            "describe_edit": describe_edit,
             "state_of": state_of,
             "zip": zip,
             "has_history": has_history,

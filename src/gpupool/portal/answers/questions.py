@@ -9,6 +9,7 @@ import msgspec
 from aiohttp import web
 
 from gpupool.history import Prometheus
+from gpupool.portal.advising import Advising
 from gpupool.portal.refusals import RefusedError
 from gpupool.portal.viewing import Viewing
 
@@ -21,6 +22,7 @@ Words = Annotated[str, msgspec.Meta(max_length=200, description="Words that must
 class Sources:
     viewing: Viewing
     prometheus: Prometheus | None
+    advising: Advising
 
 
 class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -6,10 +6,11 @@ from urllib.parse import quote
 from gpupool.model.enforcement import ElasticState
 from gpupool.model.request import ContainerRequest
 from gpupool.model.sizes import format_mib
-from gpupool.overview.report import Owner, TenantRow
+from gpupool.overview.report import Owner, PendingPod, TenantRow
 
 UNKNOWN = "unknown"
 TIB = 1024 * 1024
+VERDICT_STYLES = {"runs": "free", "fits": "free", "waits": "waiting", "blocked": "unhealthy"}
 # What each of the agent's causes means, and the next step.
 CAUSES = {
     "host-process": ("Started on the node itself", "End the process, or run it as a pod."),
@@ -95,6 +96,10 @@ def namespace_path(name: str) -> str:
 
 def node_path(name: str) -> str:
     return f"/nodes/{quote(name, safe='')}"
+
+
+def why_path(pod: PendingPod) -> str:
+    return f"/pending/{quote(pod.namespace, safe='')}/{quote(pod.pod, safe='')}"
 
 
 def workload_path(namespace: str, owner: Owner) -> str:
