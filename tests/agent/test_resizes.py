@@ -141,3 +141,17 @@ async def test_a_proposal_for_a_sibling_gets_no_answer_here(node):
     both = (*sized(4000).containers, container_grant(CARD, 100, name="side"))
     node.annotate(sized(4000), msgspec.structs.replace(sized(4000), containers=both))
     assert [await node.look(1000, SETTLE_S) for _ in range(2)] == [None] * 2
+
+
+async def test_a_container_that_was_served_as_reserved_stays_so(node):
+    """An earlier agent served it, so its shim takes no turns."""
+    elastic = msgspec.structs.replace(sized(5000).containers[0], elastic=True)
+    node.annotate(Grant(node="a", containers=(elastic,)))
+    await node.look(1000)
+    assert [each.grant for each in node.store] == list(sized(5000).containers)
+
+
+async def test_a_shrink_counts_what_is_parked(node):
+    node.resizes = Resizes(node.machine, node.store, node.pods, node.clock, parked_mib=lambda _: 3000)
+    node.annotate(sized(4000), sized(2000))
+    assert await node.look(0) == ResizeAnswer(proposal="one", agreed=False, uuid=CARD, used_mib=3000)

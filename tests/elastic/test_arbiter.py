@@ -47,6 +47,7 @@ class Node(ExitStack):
         super().__init__()
         self.folder, self.events, self.seen, self.admits = folder, [], {}, True
         self.sizes, self.cards = {"x": 600, "y": 600}, ["a"]
+        self.wait_s = 300
 
     def start(self, driver_version="580.1"):
         journal = Journal(self.folder / "turns.json")
@@ -71,7 +72,7 @@ class Node(ExitStack):
         cards = tuple(CardShare(uuid=card, memory_mib=self.sizes[name]) for card in self.cards)
         grant = ContainerGrant(container="main", cards=cards, elastic=True)
         tenant = Tenant(uid=name, namespace="n", pod=name, grant=grant)
-        terms = ElasticTerms(idle_seconds=1, parking=True)
+        terms = ElasticTerms(idle_seconds=1, wait_seconds=self.wait_s, parking=True)
         return Member(tenant, terms, self.folder / name, lambda *_: self.admits)
 
     def process(self, name):
@@ -129,6 +130,16 @@ async def test_an_unsafe_parking_is_not_tried_and_both_tenants_learn_why(node, d
     await node.until("y", lambda y: cause in (y.note or ""))
     assert cause in node.arbiter.standings["x", "main"].note
     assert [cause in text for _, reason, text in node.events if reason == "CannotPark"] == [True]
+
+
+async def test_a_waiter_that_never_withdraws_is_told_of_and_loses_its_place(node):
+    node.sizes["z"], node.wait_s = 100, 0.2
+    node.start()
+    await node.process("x").say(asks=True).hear()
+    node.process("y").say(asks=True)
+    await node.until("y", lambda y: y.state == "waiting")
+    assert await node.process("z").say(asks=True).hear() == b"go"
+    assert (("y", "main"), "TurnTimedOut") in [event[:2] for event in node.events]
 
 
 async def test_a_turn_that_nothing_shows_yet_survives_the_agent(node):
