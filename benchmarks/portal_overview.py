@@ -11,8 +11,10 @@ import re
 import statistics
 import sys
 import time
+import urllib.error
 import urllib.request
 from concurrent.futures import Executor, ProcessPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -30,6 +32,7 @@ ROUNDS = 5
 # Longer than a snapshot lives, so that each request takes a new one.
 BETWEEN_REQUESTS_S = 1.1
 PATHS = ("/api/v1/overview", "/api/v1/overview?limit=24", "/", "/?q=whisper&sort=unused", "/workloads")
+WHY_S = 20
 
 
 class Summary(msgspec.Struct):
@@ -78,6 +81,31 @@ async def record_turns(turns_ms: list[float]) -> None:
         turns_ms.append(1000 * (time.thread_time() - before))
 
 
+def ask_why(url: str, headers: dict[str, str]) -> tuple[float, int]:
+    """Asks about one pending pod after another. Gives the seconds to the first answer, and the answers."""
+    start, answered_s, number = time.monotonic(), list[float](), 0
+    while not answered_s or time.monotonic() - start < answered_s[0] + WHY_S:
+        with suppress(urllib.error.HTTPError):  # 503, while it is being worked out
+            read(f"{url}/api/v1/pending/research/finetune-{number % 5 * 20}", headers)
+            answered_s.append(time.monotonic() - start)
+            number += 1
+        time.sleep(0.1)
+    return answered_s[0], len(answered_s)
+
+
+async def measure_why(client: Executor, portal: Portal) -> None:
+    """As on a standby, which must first read the pool."""
+    turns_ms = list[float]()
+    recording = asyncio.create_task(record_turns(turns_ms))
+    start, cpu = time.perf_counter(), time.thread_time()
+    first_s, answers = await asyncio.wrap_future(client.submit(ask_why, portal.url, portal.bearer))
+    load = (time.thread_time() - cpu) / (time.perf_counter() - start)
+    recording.cancel()
+    print(f"why: first answer in {first_s:.1f} s, then {answers - 1} in {WHY_S} s, at {load:.0%} of a core")
+    usual_ms = statistics.quantiles(turns_ms, n=100)[98]
+    print(f"  event loop held: p99 {usual_ms:.0f} ms, worst {max(turns_ms):.0f} ms of CPU")
+
+
 async def measure(client: Executor, port: int) -> None:
     async with running_portal(port) as portal:
         before_mib, turns_ms = memory_mib("VmRSS"), list[float]()
@@ -102,6 +130,7 @@ async def measure(client: Executor, port: int) -> None:
         usual_ms = statistics.quantiles(turns_ms, n=100)[98]
         print(f"event loop held: p99 {usual_ms:.0f} ms, worst {max(turns_ms):.0f} ms of CPU")
         print(f"memory: {memory_mib('VmHWM') - before_mib} MiB more at the peak than with nobody looking")
+        await measure_why(client, portal)
 
 
 def main() -> None:

@@ -56,8 +56,8 @@ class SimulatedPool:
         listed["unaccountedMiB"] = listed.get("unaccountedMiB", 0) + used[0]
         listed.setdefault("outsiders", []).append({"cause": cause, "owner": owner, "memoryMiB": used[0]})
 
-    def add_pending(self, name, reason=NO_ROOM, *, namespace="team", owner=None):
-        pod = self._add_pod(name, namespace, owner, 40960)
+    def add_pending(self, name, reason=NO_ROOM, *, namespace="team", owner=None, memory_mib=40960):
+        pod = self._add_pod(name, namespace, owner, memory_mib)
         pod["status"]["conditions"] = [{"type": "PodScheduled", "message": reason}]
         return pod
 
@@ -111,7 +111,8 @@ class SimulatedPool:
             if number % 200 == 150:
                 self.silent.add(name)
             if number % 20 == 0:
-                self.add_pending(f"finetune-{number}", namespace="research", owner=("Job", "finetune"))
+                too_large = {"namespace": "research", "owner": ("Job", "finetune"), "memory_mib": 200_000}
+                self.add_pending(f"finetune-{number}", **too_large)
         return self
 
     def _fill_card(self, node, index, memory_mib, count, load):

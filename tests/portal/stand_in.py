@@ -5,6 +5,7 @@ tests/cluster/test_portal.py covers the real API server and agents.
 
 import asyncio
 import base64
+import re
 import socket
 import ssl
 import time
@@ -79,6 +80,8 @@ class StandIn:
         items, start = self._lists[request.path](), int(request.query.get("continue", 0))
         if items is None:
             raise web.HTTPNotFound
+        if node := re.match(r"spec\.nodeName=([^,]+)", request.query.get("fieldSelector", "")):
+            items = [pod for pod in items if pod["spec"].get("nodeName") == node[1]]
         end = start + int(request.query.get("limit", len(items)))
         return _json(
             {"metadata": {"continue": str(end) if end < len(items) else ""}, "items": items[start:end]}

@@ -52,11 +52,8 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, namespace: str, model: str, hours: Mapping[str, float]) -> Self:
-        granted, measured, memory_granted, memory_measured = (
-            max(0.0, round(hours.get(name, 0) - hours.get(f"released_{name}", 0), 9))
-            for name in ("granted", "measured", "memory_granted", "memory_measured")
-        )
-        used = hours.get("used")
+        granted, measured, used = hours.get("granted", 0), hours.get("measured", 0), hours.get("used")
+        memory_granted = hours.get("memory_granted", 0)
         return cls(
             namespace=namespace,
             model=model,
@@ -66,8 +63,10 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
             unmeasured_gpu_hours=round(max(0.0, granted - measured), 4),
             granted_memory_gib_hours=round(memory_granted / GIB, 4),
             used_memory_gib_hours=_rounded(hours.get("memory_used"), GIB),
-            unmeasured_memory_gib_hours=round(max(0.0, memory_granted - memory_measured) / GIB, 4),
-            released_gpu_hours=round(hours.get("released_granted", 0), 4),
+            unmeasured_memory_gib_hours=round(
+                max(0.0, memory_granted - hours.get("memory_measured", 0)) / GIB, 4
+            ),
+            released_gpu_hours=round(hours.get("released", 0), 4),
             **{f"{state}_hours": round(hours.get(state, 0), 4) for state in ElasticState},
         )
 
@@ -168,21 +167,25 @@ def _query(span: Span, probe_ms: int, labels: Mapping[str, str]) -> str:
     scrapes = over("count", EVERY_SCRAPE)
     ratio, used = "gpupool_container_card_ratio", "gpupool_container_compute_used_ratio"
     memory_granted, memory_used = (f"gpupool_container_memory_{side}_bytes" for side in ("granted", "used"))
-    measures = {
+    grants = {
         "granted": over("sum", ratio),
-        "used": over("sum", used),
         "measured": f"{over('avg', ratio)}*{over('count', used)}",
         "memory_granted": over("sum", memory_granted),
-        "memory_used": over("sum", memory_used),
         "memory_measured": f"{over('avg', memory_granted)}*{over('count', memory_used)}",
+    }
+    # The part of the time for which each container held its card: all of it, unless it is elastic.
+    held = f"({over('avg', HOLDING)} or {over('present', ratio)})"
+    measures = {
+        "used": over("sum", used),
+        "memory_used": over("sum", memory_used),
+        "released": f"(1-{over('avg', HOLDING)})*{over('sum', ratio)}",
         "state": over("sum", "gpupool_container_state"),
         "stranger_used": over("sum", "gpupool_unaccounted_compute_used_ratio"),
         "stranger_memory": over("sum", "gpupool_unaccounted_memory_used_bytes"),
     }
-    for name in ("granted", "measured", "memory_granted", "memory_measured"):
-        measures[f"released_{name}"] = f"(1-{over('avg', HOLDING)})*{measures[name]}"
+    everything = f"({together(grants)}*ignoring(measure) group_left(){held} or {together(measures)})"
     by_card = (
-        f"sum by(measure,uuid,model,namespace,cause,state)({of_tenants(together(measures))})"
+        f"sum by(measure,uuid,model,namespace,cause,state)({of_tenants(everything)})"
         f" or sum by(measure,uuid,model,node)({together({'cards': scrapes})})"
     )
     seconds_per_scrape = f"{watched_s}/sum by(uuid)({scrapes})"

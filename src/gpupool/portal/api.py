@@ -76,7 +76,7 @@ async def _streamed(request: web.Request, answer: msgspec.Struct) -> web.StreamR
 
 
 def _pieces(answer: msgspec.Struct) -> Iterator[bytes]:
-    """Long lists go in slices: all the cards of a large pool would cost 17 MB and stall the event loop."""
+    """Long lists go in slices: all the cards of a large pool would cost 20 MB and stall the event loop."""
     for position, (name, value) in enumerate(msgspec.structs.asdict(answer).items()):
         key = (b"," if position else b"{") + msgspec.json.encode(name) + b":"
         if not isinstance(value, list):
