@@ -31,7 +31,7 @@ def test_the_portal_shows_a_quota_and_its_advice_gets_a_pod_placed(cluster):
         return found and next(
             (
                 each
-                for each in found["namespace"]["quotas"]
+                for each in found["namespace"]["quotas"] or ()
                 if each["pending_pods"] == 1 and each["used"]["memory_mib"]
             ),
             None,
