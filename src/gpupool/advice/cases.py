@@ -52,6 +52,8 @@ class Batch:
     exists: bool
     # How many other pods its template has.
     siblings: int = 0
+    # How many more it asks for than are tried.
+    untried: int = 0
 
     @property
     def replicas_path(self) -> FieldPath | None:
@@ -123,4 +125,4 @@ def wanted_pods(source: Source, template: Template) -> int:
 def imagined(source: Source, template: Template, draft: Draft, count: int) -> Batch:
     prefix = f"{source.file}:{id(source)}:{template.path}"
     pods = {f"{prefix}:{number}": f"{source.name}-{number}" for number in range(min(count, MOST_PODS))}
-    return Batch(source, template, draft, pods, exists=False)
+    return Batch(source, template, draft, pods, exists=False, untried=count - len(pods))

@@ -1,7 +1,7 @@
 """What keeps a case's pods out, in the scheduler's own words where it has them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace as with_fields
 
@@ -18,16 +18,10 @@ from gpupool.scheduling.allotting import Applicant, has_host_room
 from gpupool.scheduling.books import Books, Budget
 from gpupool.scheduling.claim import Tenancy
 from gpupool.scheduling.node_search import fit_on_node
+from gpupool.scheduling.shortfall import some
 
-NAMES_SHOWN = 3
 REASONS_SHOWN = 4
 CLOSED_NODES_TRIED = 50
-
-
-def some(names: Iterable[str], shown: int = NAMES_SHOWN) -> str:
-    listed = list(names)
-    more = len(listed) - shown
-    return ", ".join(listed[:shown]) + (f" and {more} more" if more > 0 else "")
 
 
 def causes_of(trial: Trial, lineup: Lineup) -> list[Cause]:

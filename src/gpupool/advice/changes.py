@@ -11,8 +11,10 @@ from gpupool.advice.drafts import Draft, Surroundings
 from gpupool.advice.fields import Write, written
 from gpupool.advice.results import Cause
 from gpupool.dialects.problems import FieldPath
-from gpupool.model.quota import Quota
+from gpupool.model.quota import Bound, Quota
 from gpupool.picture.picture import Picture
+
+BOUNDLESS = Bound(2**62, 2**62, 2**62)
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ def supposed(picture: Picture, changes: Iterable[Change]) -> Iterator[None]:
 
 def _suppose_quota(picture: Picture, quota: Quota, undo: ExitStack) -> None:
     books, quotas = picture.books, picture.books.quotas
-    if not quotas.of(quota.namespace):
+    # A namespace with no quota has not been charged. That is slow, and needless where any use would do.
+    if not quotas.of(quota.namespace) and quota.guarantee != BOUNDLESS:
         for each in books.of_namespace(quota.namespace):
             if each.grant and not quotas.charged(each.claim.uid):
                 quotas.charge(each.claim.uid, quota.namespace, each.stage, books.charge_of(each.grant))

@@ -1,13 +1,14 @@
 """Levers outside the pod: its gang's size, its namespace's quotas, and cordons."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace as with_fields
 from functools import partial
 
 from msgspec.structs import astuple, replace
 
 from gpupool.advice import fields
 from gpupool.advice.cases import Case, Gang, Source
-from gpupool.advice.changes import Amendment, Change
+from gpupool.advice.changes import BOUNDLESS, Amendment, Change
 from gpupool.advice.drafts import Draft
 from gpupool.advice.fields import Write
 from gpupool.advice.knobs import quantity_of
@@ -17,7 +18,6 @@ from gpupool.model import names
 from gpupool.model.quota import CARD, DIMENSIONS, Bound, Quota
 from gpupool.scheduling.quotas import EVERY_STAGE
 
-_BOUNDLESS = Bound(2**62, 2**62, 2**62)
 _HUNDREDTH = CARD // 100
 
 
@@ -46,7 +46,7 @@ def concession_levers(trial: Trial) -> Iterator[Lever]:
     )
     name = "gpus" if all(each.name != "gpus" for each in quotas) else "gpus-guaranteed"
     quota = general[0] if general else Quota(namespace=case.namespace, name=name)
-    sweeping = Change("guarantee", 1.5, "", quotas=[replace(quota, guarantee=_BOUNDLESS)])
+    sweeping = Change("guarantee", 1.5, "", quotas=[replace(quota, guarantee=BOUNDLESS)])
     yield switch(sweeping, partial(_guarantee, trial, quota, not general))
 
 
@@ -135,7 +135,8 @@ def _guarantee(trial: Trial, quota: Quota, is_new: bool, fit: Fit) -> Change | N
 def _enough(trial: Trial, quota: Quota, bound: Bound, fit: Fit) -> Bound:
     """`bound`, raised to hold the namespace's use and the fit's."""
     books = trial.picture.books
-    with trial.supposing(fit.lineup):
+    in_force = Change("", 0, "", quotas=[quota])
+    with trial.supposing(with_fields(fit.lineup, changes=[in_force])):
         arriving = [(books.charge_of(room.grant), 1) for room in fit.rooms if room.grant]
         use = books.quotas.used(quota, EVERY_STAGE, arriving)
     rounded = (-(-use.microcards // _HUNDREDTH) * _HUNDREDTH, use.memory_mib, use.compute_percent)

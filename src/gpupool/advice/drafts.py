@@ -75,18 +75,15 @@ class Surroundings:
             return Cause("InvalidField", f"the API server would refuse its pod: {error}. Correct that field.")
         return Draft(written, stored, decision.request or NO_CARDS, pod, demands)
 
+    def limit_range(self, figure: str) -> dict[str, str]:
+        """What the namespace's LimitRanges say of containers: `min`, `default` or `defaultRequest`."""
+        entries = (entry for each in self.limit_ranges for entry in dig(each, "spec", "limits") or ())
+        ranges = (entry.get(figure, {}) for entry in entries if entry.get("type") == "Container")
+        return {key: value for each in ranges for key, value in each.items()}
+
     def _with_defaults(self, pod: Json) -> Json:
         pod = put(pod, ("metadata", "namespace"), self.namespace)
-        ranges = [
-            entry
-            for each in self.limit_ranges
-            for entry in dig(each, "spec", "limits") or ()
-            if entry.get("type") == "Container"
-        ]
-        default_limits, default_requests = (
-            {key: value for entry in ranges for key, value in entry.get(name, {}).items()}
-            for name in ("default", "defaultRequest")
-        )
+        default_limits, default_requests = self.limit_range("default"), self.limit_range("defaultRequest")
         for name, container in containers_of(pod).items():
             limits, requests = (
                 {key: str(value.raw) for key, value in section.items()}

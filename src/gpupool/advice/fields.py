@@ -1,5 +1,6 @@
 """A new value for one field of a pod, and the writes that it comes to."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -55,10 +56,16 @@ def limit(pod: Json, container: ContainerView, key: str, value: str | None) -> I
     """A request, where there is one, must equal its limit."""
     path = (*container.path, "resources", "limits", key)
     if value is not None or key in container.limits:
-        yield Write(path, value, key, container.name, dig(pod, *path))
+        yield Write(path, value, key, container.name, _as_typed(dig(pod, *path)))
     if mirror := container.requests.get(key):
         field = "" if is_admitted(pod) else f"requests.{key}"
         yield Write(mirror.path, value, field, container.name, mirror.raw)
+
+
+def _as_typed(amount: object) -> object:
+    """The API server respells 8000 as 8k."""
+    thousands = re.fullmatch(r"(\d+)k", str(amount))
+    return f"{thousands[1]}000" if thousands else amount
 
 
 def leftover(pod: Json, container: ContainerView, key: str) -> Iterator[Write]:

@@ -142,6 +142,8 @@ class _Plan:
                 continue
             if sight.picture is None:
                 advice = await hearsay.without_picture(adviser.api, case)
+                if not sight.knows_settings:
+                    advice.notes.append("Figures with no unit are read by the chart's default units.")
             else:
                 groups = [
                     each for each in self._of_kind("PodGroup") if self._namespace_of(each) == case.namespace
@@ -164,9 +166,13 @@ class _Plan:
             case.subject = f"Gang/{batch.draft.pod.group}" if case.batches else source.title
             if present := await self._pods_of(source, surroundings.namespace):
                 case.replaced += present
+                if source.kind == "Deployment":
+                    case.notes.append("A rolling update needs room for a new pod before an old one ends.")
                 case.notes.append(
                     f"{source.title} has {count_of(len(present), 'pod')} already, counted here as gone."
                 )
+        if not case.batches and (quotas := self._of_kind("GpuQuota") + self._of_kind("ResourceQuota")):
+            case.notes.append(f"{quotas[0].title} is not counted until it has been applied.")
         case.batches.append(batch)
         case.notes += (note for note in _notes(batch, surroundings, count) if note not in case.notes)
 

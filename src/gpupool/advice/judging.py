@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpupool.advice.cases import MOST_PODS, Case
-from gpupool.advice.causes import causes_of, some
+from gpupool.advice.causes import causes_of
 from gpupool.advice.reading import Sight
 from gpupool.advice.results import Advice, Verdict
 from gpupool.advice.search import Search
@@ -14,6 +14,7 @@ from gpupool.model.request import Request
 from gpupool.model.sizes import count_of
 from gpupool.scheduling.claim import Stage, Tenancy
 from gpupool.scheduling.refusal import _describe as describe
+from gpupool.scheduling.shortfall import some
 
 BUDGET_S = 10.0
 MOST_SUGGESTIONS = 3
@@ -32,7 +33,7 @@ def blank_advice(case: Case) -> Advice:
     counts: dict[str, int] = {}
     for batch in case.batches:
         asks = asks_of(batch.draft.request)
-        counts[asks] = counts.get(asks, 0) + len(batch.pods)
+        counts[asks] = counts.get(asks, 0) + len(batch.pods) + batch.untried
     asks = "; ".join(
         f"{count_of(n, 'pod')} with {each}" if case.pod_count > 1 else each for each, n in counts.items()
     )
@@ -60,6 +61,8 @@ async def judge(
     fit, lineup = await trial.verify(()), await trial.lineup()
     assert lineup
     advice.notes += _doubts(lineup)
+    if untried := sum(batch.untried for batch in case.batches):
+        advice.notes.append(f"Only {MOST_PODS} pods of a template are tried, which leaves out {untried}.")
     if fit:
         _tell_fit(advice, trial, fit)
         return advice, fit.rooms
@@ -85,9 +88,8 @@ def _tell_fit(advice: Advice, trial: Trial, fit: Fit) -> None:
         _tell_wait(advice, fit.nodes, leaving_on(trial.picture, fit.nodes))
     if (left := len(fit.lineup.members) - len(fit.rooms)) > 0:
         advice.notes.append(f"Its gang can start, and {count_of(left, 'more pod')} of it must wait for room.")
-    if any(len(batch.pods) == MOST_PODS for batch in trial.case.batches):
-        advice.verdict = Verdict.UNKNOWN
-        advice.notes.append(f"Only {MOST_PODS} pods of a template are tried, so any more may not fit.")
+    if any(batch.untried for batch in trial.case.batches):
+        advice.verdict, advice.summary = Verdict.UNKNOWN, "has room for the pods that were tried"
 
 
 def _look_ahead(advice: Advice, trial: Trial, lineup: Lineup) -> None:

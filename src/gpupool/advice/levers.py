@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+import msgspec
+
 from gpupool.advice import fields
 from gpupool.advice.cases import Batch, Case
 from gpupool.advice.changes import Change
@@ -12,6 +14,7 @@ from gpupool.advice.fields import Write
 from gpupool.advice.knobs import Knob, Knobs, quantity_of
 from gpupool.advice.trial import Fit
 from gpupool.dialects.pod_view import dig
+from gpupool.kube.objects import Amounts
 from gpupool.model.request import ContainerRequest
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.card_filter import accepts_model
@@ -113,9 +116,12 @@ def _host_levers(case: Case, resource: str, summary: str, figure: str, step: int
             value = cores if resource == "cpu" else quantity_of(amount)
             yield Write(path, value, f"requests.{resource}", name, dig(draft.stored, *path))
 
+    least = getattr(msgspec.convert(case.surroundings.limit_range("min"), Amounts).host, figure)
     for (name, amount), batches in alike.items():
         kind = "cpu" if resource == "cpu" else "ram"
-        yield _lever(kind, 0.0, summary, batches, partial(write, name), 1, -(-amount // step))
+        yield _lever(
+            kind, 0.0, summary, batches, partial(write, name), max(1, -(-least // step)), -(-amount // step)
+        )
 
 
 def _fewer_pods(batch: Batch, count: int) -> Change:

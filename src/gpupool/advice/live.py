@@ -7,7 +7,6 @@ import msgspec
 
 from gpupool.advice import hearsay
 from gpupool.advice.cases import Case
-from gpupool.advice.causes import some
 from gpupool.advice.drafts import Surroundings
 from gpupool.advice.gangs import attach_gang
 from gpupool.advice.judging import BUDGET_S, DOUBT, blank_advice, judge
@@ -23,6 +22,9 @@ from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import UNFINISHED, Pod
 from gpupool.model import stored
 from gpupool.picture.claims import request_of
+from gpupool.scheduling.shortfall import some
+
+_OF_MANY_PODS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
 
 
 async def advise_pod(
@@ -57,7 +59,12 @@ class Adviser:
 
     async def pod(self, namespace: str, name: str) -> Advice:
         raw = await self.api.get(f"/api/v1/namespaces/{namespace}/pods/{name}", dict[str, Any])
-        return await self.pods(f"Pod/{name}", [raw])
+        advice = await self.pods(f"Pod/{name}", [raw])
+        steps = (step for each in advice.suggestions for step in each.steps)
+        if owner := next((each for each in steps if each.kind in _OF_MANY_PODS), None):
+            whole = f"gpupool why -n {namespace} {owner.kind.lower()}/{owner.name}"
+            advice.notes.append(f"A template is for all its pods. `{whole}` tries changes on all that wait.")
+        return advice
 
     async def pods(self, subject: str, pods: Sequence[Json], siblings: int = 0) -> Advice:
         """One pod in any state, or several that wait, of a workload that has `siblings` more."""
@@ -77,7 +84,7 @@ class Adviser:
         else:
             advice = await self.judged(case)
             _weigh_last_word(advice, word)
-        if gate := gate_cause(first):
+        if gate := next(filter(None, (gate_cause(each.draft.written) for each in case.batches)), None):
             hold_back(advice, gate, "is held by a scheduling gate")
         return await self.completed(advice)
 

@@ -1,7 +1,11 @@
 """The object whose template made a pod, which is where a change must be made."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from gpupool.advice.cases import Batch, Source
 from gpupool.advice.drafts import Draft, Surroundings
@@ -11,8 +15,11 @@ from gpupool.dialects import gpu_resource_names
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
 from gpupool.kube.contexts import NAME
+from gpupool.kube.objects import Pod
 from gpupool.manifests.pod_assembly import Template
 from gpupool.manifests.templates import find_templates
+from gpupool.model import stored
+from gpupool.picture.claims import request_of
 
 MOST_GENERATIONS = 4
 # Their pods differ in their volumes, or in the node that they are tied to.
@@ -36,9 +43,19 @@ class Owners:
             draft = self._surroundings.draft(pod)
             if isinstance(draft, Cause):
                 return draft
+            # The scheduler goes by what was recorded, whatever the chart's units are now.
+            with suppress(KeyError, stored.UnreadableError):
+                draft = replace(draft, request=request_of(msgspec.convert(pod, Pod)))
             source, template = await self._maker(draft)
             own = pod["metadata"]["uid"] if source.kind in _EACH_ITS_OWN else None
-            key = source, template and template.path, draft.request, draft.pod.host, own
+            key = (
+                source,
+                template and template.path,
+                draft.request,
+                draft.pod.host,
+                draft.pod.spec.scheduling_gates,
+                own,
+            )
             batch = alike.setdefault(key, Batch(source, template, draft, {}, exists=True))
             batch.pods[pod["metadata"]["uid"]] = pod["metadata"]["name"]
         return list(alike.values())

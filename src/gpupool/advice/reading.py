@@ -45,6 +45,7 @@ class Sight:
     gaps: list[str] = field(default_factory=list)
     # What points kubectl at this cluster, in the commands that are suggested.
     flags: Sequence[str] = ()
+    knows_settings: bool = True
 
 
 async def read_sight(api: ApiClient, namespace: str | None, flags: Sequence[str] = ()) -> Sight:
@@ -56,7 +57,7 @@ async def read_sight(api: ApiClient, namespace: str | None, flags: Sequence[str]
         sight.gaps.append(
             f"The chart's defaults are assumed: configmap/gpupool-controller in {namespace} cannot be read."
         )
-    sight.flags = flags
+    sight.flags, sight.knows_settings = flags, settings is not None
     return sight
 
 

@@ -119,6 +119,10 @@ class Search:
 
     async def _settled(self, positions: Positions) -> Solution | None:
         changes = self._changes(positions)
+        counted = {batch for change in changes.values() for batch in change.counts}
+        # Nothing can be promised for the pods that were not tried.
+        if any(batch.untried and batch not in counted for batch in self._trial.case.batches):
+            return None
         fit = await self._trial.verify(list(changes.values()))
         if fit and any(lever.settle for lever in changes):
             settled = [lever.settle(fit) if lever.settle else each for lever, each in changes.items()]

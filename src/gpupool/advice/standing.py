@@ -54,12 +54,12 @@ def gate_cause(raw: Json) -> Cause | None:
     gates = [str(each.get("name")) for each in dig(raw, "spec", "schedulingGates") or ()]
     if not gates:
         return None
-    step = "Whatever set a gate must remove it"
+    name, step = dig(raw, "metadata", "name"), "Whatever set a gate must remove it"
     if any(each.startswith(_KUEUE) for each in gates):
         look = f"kubectl -n {raw['metadata']['namespace']} describe workloads"
         step = f"Kueue has not admitted it: `{look}` says why"
     return Cause(
-        "SchedulingGated", f"no scheduler looks at it while it has the gate {', '.join(gates)}. {step}."
+        "SchedulingGated", f"no scheduler looks at {name} while it has the gate {', '.join(gates)}. {step}."
     )
 
 

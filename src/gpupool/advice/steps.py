@@ -21,6 +21,7 @@ from gpupool.manifests.pod_assembly import Template
 
 # The API server made these for the Job that it has, and refuses them in a new one.
 _JOB_LABELS = ("controller-uid", "batch.kubernetes.io/controller-uid")
+_IMMUTABLE = (("v1", "Pod"), ("batch/v1", "Job"))
 _ROLLS_OUT = ("Deployment", "DaemonSet")
 
 
@@ -106,12 +107,17 @@ class Wording:
 
     def _step(self, source: Source, rewrite: _Rewrite) -> Step:
         new = rewrite.manifest
+        is_frozen = rewrite.touches_pods and (source.api_version, source.kind) in _IMMUTABLE
         if new is None or source.manifest is None:
             how = f"Change the pod template of {source.title}, and have its waiting pods created again."
             return self._of(source, Action.EDIT, how=how)
         if source.file:
-            return self._of(source, Action.EDIT, patch=_patch(source.manifest, new), manifest=_plain(new))
-        if rewrite.touches_pods and (source.kind, source.api_version) in (("Pod", "v1"), ("Job", "batch/v1")):
+            how = "Edit the file, and apply it."
+            if is_frozen and self._case.replaced:
+                how = f"Edit the file. A {source.kind} cannot be changed, so delete it before you apply that."
+            patch = _patch(source.manifest, new)
+            return self._of(source, Action.EDIT, patch=patch, manifest=_plain(new), how=how)
+        if is_frozen:
             return self._recreating(source, source.manifest, new)
         patch = _patch(source.manifest, new)
         commands = [self._kubectl("patch", _resource(source), "--type=json", "-p", _compact(patch))]

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from gpupool.advice.causes import some
 from gpupool.advice.results import Advice, Edit, Suggestion, Verdict
 from gpupool.printable import printable
+from gpupool.scheduling.shortfall import some
 
 _COLOURS = {Verdict.BLOCKED: "red", Verdict.UNKNOWN: "yellow", Verdict.WAITS: "yellow"}
 MOST_EDITS = 8
@@ -37,7 +37,7 @@ def _lines(advice: Advice) -> Iterator[str]:
         yield f"  {click.style(printable(cause.code), bold=True)}: {printable(cause.detail)}"
     if advice.leaving:
         title = "Would evict" if advice.verdict is Verdict.FITS else "Leaving"
-        yield printable(f"  {title}: {some(advice.leaving, MOST_PODS)}.")
+        yield printable(f"  {title}: {_pods(advice.leaving)}.")
     if advice.suggestions:
         yield "\nAny one of these would fit now:" if len(advice.suggestions) > 1 else "\nThis would fit now:"
     for number, suggestion in enumerate(advice.suggestions, 1):
@@ -50,7 +50,7 @@ def _lines(advice: Advice) -> Iterator[str]:
 def _suggestion(number: int, suggestion: Suggestion) -> Iterator[str]:
     outcome = f"It then fits on {some(suggestion.nodes)}"
     if suggestion.evicts:
-        outcome += f", by evicting {some(suggestion.evicts, MOST_PODS)}"
+        outcome += f", by evicting {_pods(suggestion.evicts)}"
     who = " (an administrator's change)" if suggestion.needs_administrator else ""
     title = click.style(printable(f"{suggestion.summary}{who}."), bold=True)
     yield f"\n  {number}. {title} {printable(outcome)}."
@@ -63,6 +63,10 @@ def _suggestion(number: int, suggestion: Suggestion) -> Iterator[str]:
             told.add(step.how)
             yield f"     {printable(step.how)}"
         yield from (f"       {click.style(printable(command), fg='cyan')}" for command in step.commands)
+
+
+def _pods(names: Sequence[str]) -> str:
+    return some(names) if len(names) > MOST_PODS else ", ".join(names)
 
 
 def _shown(value: object) -> str:
