@@ -238,6 +238,16 @@ async def test_gangs(count, size, code, kind, min_member):
     assert (codes(advice)[0], (await live.why("worker-0")).verdict) == (code, "fits")
 
 
+async def test_a_size_that_a_gangs_pods_state_is_changed_in_place():
+    pool, size = Pool().node("n1"), "pod-group.scheduling.sigs.k8s.io/min-available"
+    for name in ("asker", "mate"):
+        pool.pending(pod(SMALL, name, labels={GROUP: "job", size: "3"}))
+    (suggestion,) = (await pool.why()).suggestions
+    assert [(each.name, each.action) for each in suggestion.steps] == [("asker", "patch"), ("mate", "patch")]
+    pool.follow(suggestion, [])
+    assert (await pool.why()).verdict == "fits"
+
+
 async def test_an_operators_job_is_changed_in_the_template_of_the_right_role():
     pool = Pool().node("n1")
     roles = {

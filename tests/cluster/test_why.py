@@ -40,9 +40,13 @@ def test_a_pod_a_deployment_and_a_job_run_after_their_changes(cluster):
     cluster.apply(hami, serve, batch)
     eventually(lambda: len(cluster.pods()) == 3)
 
-    (edit,) = follow(cluster, "train", "memory")["edits"]
+    suggestion = follow(cluster, "train", "memory")
+    (edit,) = suggestion["edits"]
     assert (edit["field"], edit["was"], edit["value"]) == ("nvidia.com/gpumem", "30000", foreseen["value"])
-    cluster.running("train")
+    uid = cluster.running("train")["train"]["metadata"]["uid"]
+    # Run again, the command leaves alone a pod that is bound.
+    cluster.run("sh", "-c", suggestion["steps"][0]["commands"][0], check=False)
+    assert cluster.pods()["train"]["metadata"]["uid"] == uid
     follow(cluster, "job/batch", "cards")
     eventually(lambda: running(cluster) == 2)
     follow(cluster, "deployment/serve", "selector")

@@ -14,9 +14,10 @@ from gpupool.kube.constraints import NO_AFFINITY, Taint
 from gpupool.kube.objects import Pod
 from gpupool.model.sizes import count_of, format_mib
 from gpupool.picture.gang_verdict import incomplete
-from gpupool.scheduling.allotting import Applicant, has_host_room
+from gpupool.scheduling.allotting import has_host_room
 from gpupool.scheduling.books import Books, Budget
 from gpupool.scheduling.claim import Tenancy
+from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.node_search import fit_on_node
 from gpupool.scheduling.shortfall import some
 

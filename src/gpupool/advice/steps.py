@@ -78,7 +78,7 @@ class Wording:
             rewrite.manifest = rewrite.manifest and written(rewrite.manifest, path, write.value)
             if write.field:
                 _note(rewrite.edits, _edit(source, path, write))
-        if writes:
+        if writes and not _is_relabelling(batch, writes, solution):
             rewrite.touches_pods = True
             rewrite.stale_pods += batch.pods.values() if batch.exists else ()
         for count in (each.counts[batch] for each in solution.changes if batch in each.counts):
@@ -128,7 +128,7 @@ class Wording:
         return self._of(source, Action.PATCH, patch=patch, how=how, commands=commands)
 
     def _recreating(self, source: Source, old: Json, new: Json) -> Step:
-        how = "A pod cannot be changed, so create it again from your edited manifest, or run:"
+        how = "A pod cannot be changed, so create it again from your edited manifest, or while it waits run:"
         if source.kind == "Job":
             how = "A Job's template cannot be changed, so create it again, which ends its running pods:"
             if not dig(new, "spec", "manualSelector"):
@@ -137,8 +137,12 @@ class Wording:
                     for key in _JOB_LABELS:
                         new = remove(new, (*labels, key))
         patch = _patch(old, new)
+        # A pod that has been bound meanwhile would be deleted, and then refused for its nodeName.
+        still_waiting = ("pods", f"--field-selector=metadata.name={source.name},spec.nodeName=")
         pipeline = (
-            self._kubectl("get", _resource(source), "-o", "json"),
+            self._kubectl(
+                "get", *(still_waiting if source.kind == "Pod" else [_resource(source)]), "-o", "json"
+            ),
             shlex.join(
                 ["kubectl", "patch", "--local", "-f", "-", "-o", "json", "--type=json", "-p", _compact(patch)]
             ),
@@ -217,6 +221,12 @@ def _note(edits: list[Edit], edit: Edit) -> None:
             edits[index] = replace(edit, was=known.was)
             return
     edits.append(edit)
+
+
+def _is_relabelling(batch: Batch, writes: list[Write], solution: Solution) -> bool:
+    """A pod's gang is in its metadata, which can be changed in place. Its Request cannot."""
+    asks_the_same = solution.fit.lineup.drafts[batch].request == batch.draft.request
+    return batch.source.kind == "Pod" and asks_the_same and all(each.path[0] == "metadata" for each in writes)
 
 
 def _has_place(template: Template, path: FieldPath) -> bool:

@@ -24,8 +24,8 @@ from gpupool.kube.objects import Pod
 from gpupool.picture.applicants import Unbound
 from gpupool.picture.picture import Picture
 from gpupool.picture.vetting import Reach, Vetting
-from gpupool.scheduling.allotting import Applicant
 from gpupool.scheduling.claim import Stage, Tenancy
+from gpupool.scheduling.lineups import Applicant
 
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # Each node is read afresh, so only this many of a large job's are.
