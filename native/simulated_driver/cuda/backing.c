@@ -36,16 +36,21 @@ struct memory *memory_new(int device, uint64_t bytes, uint64_t charged_bytes) {
     return all_memory = memory;
 }
 
-static char *map(uint64_t bytes, int share) {
-    if (share == NOT_SHARED)
-        return pages_map(bytes);
-    void *host = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, machine_file, SHARE_OFFSET(share));
+/* Managed memory is a shared mapping, as the real one is. */
+static char *map(const struct memory *memory) {
+    if (memory->share == NOT_SHARED && !memory->is_managed)
+        return pages_map(memory->bytes);
+    int access = PROT_READ | PROT_WRITE;
+    void *host =
+        memory->is_managed
+            ? mmap(NULL, memory->bytes, access, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+            : mmap(NULL, memory->bytes, access, MAP_SHARED, machine_file, SHARE_OFFSET(memory->share));
     return host == MAP_FAILED ? NULL : host;
 }
 
 char *memory_contents(struct memory *memory) {
     if (!memory->host)
-        memory->host = map(memory->bytes, memory->share);
+        memory->host = map(memory);
     return memory->host;
 }
 

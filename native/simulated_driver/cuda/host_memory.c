@@ -23,21 +23,28 @@ static void release_managed(struct allocation *managed) {
     migrate(managed, HOST);
 }
 
-static CUresult allocate_on_host(void *pointer, size_t bytes, enum origin origin, uint8_t flags) {
-    CUcontext context;
-    TRY(current_context(&context));
-    REQUIRE(pointer && bytes);
-    TRY(check_capture_safety());
+CUresult allocate_for_both(CUcontext context, enum origin origin, uint64_t bytes,
+                           struct allocation **allocation) {
     struct memory *memory = memory_new(HOST, bytes, 0);
     memory->is_managed = origin == ORIGIN_MANAGED;
     if (!memory_contents(memory)) {
         memory_release(memory);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    struct allocation *allocation = allocation_new(context, origin, (uintptr_t)memory->host, memory);
-    allocation->release = release_managed;
+    *allocation = allocation_new(context, origin, (uintptr_t)memory->host, memory);
+    (*allocation)->release = release_managed;
+    return CUDA_SUCCESS;
+}
+
+static CUresult allocate_on_host(void *pointer, size_t bytes, enum origin origin, uint8_t flags) {
+    CUcontext context;
+    struct allocation *allocation;
+    TRY(current_context(&context));
+    REQUIRE(pointer && bytes);
+    TRY(check_capture_safety());
+    TRY(allocate_for_both(context, origin, bytes, &allocation));
     allocation->host_flags = flags;
-    memcpy(pointer, &memory->host, sizeof memory->host);
+    memcpy(pointer, &allocation->address, sizeof allocation->address);
     return CUDA_SUCCESS;
 }
 

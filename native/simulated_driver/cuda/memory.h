@@ -88,6 +88,8 @@ bool find_window(int device, uint64_t address, struct window *window);
 CUresult allocate(CUcontext context, enum origin origin, uint64_t bytes, struct allocation **allocation);
 
 /* host_memory.c */
+CUresult allocate_for_both(CUcontext context, enum origin origin, uint64_t bytes,
+                           struct allocation **allocation);
 void migrate(struct allocation *managed, int device);
 
 /* pools.c */

@@ -36,7 +36,8 @@ static CUresult allocate_storage(CUcontext context, const struct ptx_program *pr
     uint64_t bytes = program->variable_bytes + INSTRUCTION_BYTES;
     for (size_t index = 0; index < program->kernel_count; index++)
         bytes += program->kernels[index].instruction_count * INSTRUCTION_BYTES;
-    TRY(allocate(context, ORIGIN_INTERNAL, bytes, storage));
+    TRY(program->has_managed_variables ? allocate_for_both(context, ORIGIN_MANAGED, bytes, storage)
+                                       : allocate(context, ORIGIN_INTERNAL, bytes, storage));
     char *contents = memory_contents((*storage)->memory);
     if (!contents) {
         object_free(*storage);

@@ -83,6 +83,12 @@ static void parse_initializer(struct parser *parser, struct ptx_variable *variab
 
 static void parse_variable(struct parser *parser) {
     struct ptx_program *program = parser->program;
+    if (take_if(parser, ".attribute")) {
+        expect(parser, "(");
+        expect(parser, ".managed");
+        expect(parser, ")");
+        program->has_managed_variables = true;
+    }
     struct declaration declared = parse_declaration(parser);
     struct ptx_variable *variable = APPEND(parser, program->variables, program->variable_count);
     variable->name = copy_name(parser, declared.name);

@@ -35,6 +35,7 @@ struct ptx_program {
     struct ptx_kernel *kernels;
     struct ptx_variable *variables;
     size_t kernel_count, variable_count, variable_bytes;
+    bool has_managed_variables;
 };
 
 /* A run of device addresses and where their contents are. */
