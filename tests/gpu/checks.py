@@ -177,6 +177,7 @@ CHECKS = [
     ),
     # Last, because each may leave a process stuck in the driver.
     ("checkpoint-exit", 20, lambda bench: parking.exit_while_parked(driver(), bench)),
+    ("park-managed-variable", 30, lambda bench: parking.managed_variable(driver(), bench)),
     ("checkpoint-full-card", 30, lambda bench: parking.restore_on_a_full_card(driver(), bench)),
     ("checkpoint-managed", 20, lambda bench: parking.unsaveable_memory(driver(), "managed", bench)),
     ("checkpoint-ipc", 20, lambda bench: parking.unsaveable_memory(driver(), "ipc", bench)),

@@ -5,6 +5,7 @@ Lock, Checkpoint, Restore, Unlock
                      makes that checkpoint call on this process, as the shim does
 call                 starts a CUDA call on another thread; says whether the last one has returned
 managed, ipc         takes memory that a checkpoint cannot save
+variable             loads a module with a __managed__ variable
 """
 
 import argparse
@@ -138,6 +139,11 @@ class Notebook:
 
     def managed(self):
         Cuda().get("cuMemAllocManaged", MIB, 1)
+        return {}
+
+    def variable(self):
+        ptx = b".version 6.0\n.target sm_52\n.address_size 64\n.global .attribute(.managed) .u32 count;"
+        Cuda().get("cuModuleLoadData", ptx)
         return {}
 
     def ipc(self):

@@ -80,11 +80,15 @@ class Notebook:
         require(soon(lambda: self.card_mib() <= 16), "memory stays on the card after the process's death")
 
 
+def _share_of_most(cards, gib):
+    share_mib = max(gib * 1024 + HEADROOM_MIB, cards[0].total_mib * 6 // 10)
+    return ["--elastic", "--memory", f"{share_mib}Mi", "--idle-seconds", 1]
+
+
 def park(driver, kind, gib, bench):
     """Two elastic shares that cannot both have the card: the second one's start must park the first."""
     cards = driver.cards()
-    share_mib = max(gib * 1024 + HEADROOM_MIB, cards[0].total_mib * 6 // 10)
-    share = ["--elastic", "--memory", f"{share_mib}Mi", "--idle-seconds", 1]
+    share = _share_of_most(cards, gib)
     notebook = Notebook(driver, bench, kind, gib, [*share, "--park"])
     # NVIDIA's libraries also enter the driver by private tables, where the shim cannot see a call.
     for first_call in ("wait", "multiply", "replay") if (kind, gib) == ("torch", 1) else ("wait",):
@@ -102,6 +106,19 @@ def _run_another(bench, share):
     started = time.monotonic()
     bench.run(NOTEBOOK, "driver", min(bench.measured["data_mib"], 1024), share=share)
     return round(time.monotonic() - started, 2)
+
+
+def managed_variable(driver, bench):
+    """No call announces such memory, so the shim must find it by asking about the process's mappings."""
+    cards = driver.cards()
+    share = _share_of_most(cards, 1)
+    notebook = Notebook(driver, bench, "driver", 1, [*share, "--park"])
+    notebook.ask("variable")
+    other = bench.start(
+        client.__file__, "alloc", 1, share=[*share, "--gpus", len(cards), "--wait-seconds", 3]
+    )
+    bench.measured["was_parked"] = other.wait() == 0
+    notebook.compare()
 
 
 def checkpoint_calls(driver, bench):

@@ -17,6 +17,7 @@ from tests.shim.harness import OUT_OF_MEMORY, PROGRAMS, SANITIZE, compile_progra
 from tests.support.waiting import eventually
 
 ILLEGAL_STATE = 401
+MANAGED_VARIABLE = b".version 8.0 .target sm_75 .address_size 64 .global .attribute(.managed) .u32 count;"
 
 
 class Line:
@@ -130,6 +131,14 @@ def test_a_call_that_gets_no_turn_fails_and_loses_nothing(elastic, outsider):
     assert program.receive() is True
 
 
+def test_a_parked_process_can_be_restored_unasked(elastic):
+    program, line = started(elastic())
+    assert line.park()
+    line.order("go")
+    line.until(phase="holding")
+    assert program("data.is_intact()")
+
+
 def test_a_process_is_not_restored_onto_a_full_card(elastic, outsider):
     program, line = started(elastic())
     assert line.park()
@@ -155,6 +164,7 @@ def test_a_long_kernel_is_not_idle(elastic, wait):
     ("call", "hazard"),
     [
         ("managed(cuda, MIB)", "managed"),
+        (f"cuda.get('cuModuleLoadData', {MANAGED_VARIABLE})", "managed"),
         ("cuda.cuIpcGetMemHandle(byref(IpcHandle()), min(data.stripes))", "shared"),
     ],
 )
@@ -164,7 +174,7 @@ def test_what_would_ruin_a_process_is_not_tried(elastic, call, hazard):
     assert not line.park()
     assert line.report.hazard == hazard
     assert program("data.is_intact()")
-    if hazard == "managed":
+    if call.startswith("managed"):
         program("undo()")
         assert line.park()
 
@@ -201,3 +211,44 @@ def test_a_parked_process_can_fork_and_exit_without_a_turn(elastic):
     assert program("os.waitpid(os.fork() or os._exit(7), 0)[1] >> 8") == 7
     program.process.communicate(timeout=60)
     assert (program.process.returncode, program.errors) == (0, "")
+
+
+def test_an_exit_that_blocks_in_the_driver_is_finished_with_its_status_and_output(elastic, machine):
+    share = elastic(wait_s=1)
+    program = share.puppet(start=False)
+    driver = machine.library_dir / f"libcuda.so.{machine.driver_version}"
+    program(f"libc = CDLL(None); libc['__cxa_atexit'](CDLL({str(driver)!r}).cuCtxSynchronize, None, None)")
+    program.send("cuda.start() and None")
+    line = Line(share)
+    line.admit()
+    program.receive()
+    assert line.park()
+    program.send("libc.puts(b'last words'), libc.exit(7)")
+    assert (program.process.communicate(timeout=60)[0], program.process.returncode) == ("last words\n", 7)
+    assert "got stuck while exiting" in program.errors
+
+
+def test_an_exiting_process_is_not_restored_for_a_thread_that_was_waiting(elastic):
+    share = elastic()
+    program = share.puppet(start=False)
+    program("libc = CDLL(None); libc['__cxa_atexit'](libc.pause, None, None)")
+    program.send("cuda.start() and None")
+    line = Line(share)
+    line.admit()
+    program.receive()
+    assert line.park()
+    program("import threading; threading.Thread(target=cuda.start, daemon=True).start()")
+    line.until(asks=True)
+    program.send("libc.exit(0)")
+    line.until(asks=False)
+    line.order("go")
+    assert line.until().phase == "parked"
+
+
+def test_a_launch_that_the_compute_cap_holds_back_does_not_hold_up_a_parking(elastic):
+    program, line = started(elastic(compute_percent=1))
+    program("launch = (load := Load(cuda)).launcher(400 * load.rounds_per_ms)")
+    program("launch(), cuda.cuCtxSynchronize()")
+    program.send("while True: launch(), cuda.cuCtxSynchronize()")
+    time.sleep(0.6)  # until it sleeps off a debt of 40 s
+    assert line.park()

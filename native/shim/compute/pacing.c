@@ -5,6 +5,7 @@
 #include "core/process.h"
 #include "core/share.h"
 #include "core/units.h"
+#include "elastic/gate.h"
 
 /* Unused time is kept this long, plus the length of the launch, so that a tenant which was held up by a
  * neighbour or by its own CPU can catch up. */
@@ -73,7 +74,8 @@ void pacing_charge_and_wait(int card, int64_t gpu_ns) {
     if (start_ns - now_ns() < SHORTEST_SLEEP_NS)
         return;
     int64_t paid_until_ns = ledger_card(card)->paid_until_ns;
-    while (percent_allowed(card) != UNCAPPED) {
+    /* A parking waits for this call to end. The debt stays, for the next launch. */
+    while (percent_allowed(card) != UNCAPPED && !gate_is_closed()) {
         int64_t refunded_ns = paid_until_ns - ledger_card(card)->paid_until_ns, now = now_ns();
         int64_t wait_ns = start_ns - MAX(refunded_ns, 0) - now;
         if (wait_ns <= 0)

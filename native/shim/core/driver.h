@@ -45,6 +45,7 @@
     X(cuMemPoolGetAttribute, CUmemoryPool, int, void *)                                                      \
     X(cuMemPoolTrimTo, CUmemoryPool, size_t)                                                                 \
     X(cuModuleUnload, CUmodule)                                                                              \
+    X(cuPointerGetAttributes, unsigned, int *, void **, CUdeviceptr)                                         \
     X(cuStreamGetCtx, CUstream, CUcontext *)                                                                 \
     X(cuStreamIsCapturing, CUstream, int *)                                                                  \
     X(cuStreamQuery, CUstream)                                                                               \

@@ -58,9 +58,10 @@ static void *run(void *unused) {
 }
 
 /* Registered after the driver's own exit handlers, so it runs before they tear the driver down. */
-static void stop(void) {
+static void stop(int status, void *unused) {
+    (void)unused;
     exiting = true;
-    turn_end_for_good();
+    turn_end_for_good(status);
     struct timespec deadline = {.tv_sec = time(NULL) + 2}; /* a hung driver must not hang the exit */
     if (!pthread_mutex_timedlock(&working, &deadline))
         pthread_mutex_unlock(&working);
@@ -79,6 +80,6 @@ bool housekeeping_start(void) {
                       strerror(error));
         return false;
     }
-    atexit(stop);
+    on_exit(stop, NULL);
     return started = true;
 }

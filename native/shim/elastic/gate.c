@@ -90,6 +90,10 @@ void gate_open(void) {
     gate_closed = 0;
 }
 
+bool gate_is_closed(void) {
+    return gate_closed;
+}
+
 #if defined(__x86_64__)
 
 extern const char gate_thunks[] __attribute__((visibility("hidden")));

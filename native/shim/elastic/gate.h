@@ -35,6 +35,7 @@ struct gate_traffic gate_traffic(void);
 /* From here on only the calling thread passes. False if calls are still under way after `patience_ns`. */
 bool gate_close(int64_t patience_ns);
 void gate_open(void);
+bool gate_is_closed(void);
 #endif
 
 #endif

@@ -11,6 +11,9 @@ void hazard_note(enum hazard hazard);
 void hazard_count_managed(int change);
 
 enum hazard hazard_now(void);
+/* With the gate closed. Also finds managed memory that no call announced: a module's __managed__ variables.
+ */
+enum hazard hazard_after_search(void);
 /* As the agent knows it. */
 const char *hazard_name(enum hazard hazard);
 

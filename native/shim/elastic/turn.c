@@ -10,6 +10,7 @@
 #include "core/share.h"
 #include "core/units.h"
 #include "elastic/checkpoint.h"
+#include "elastic/exit_watch.h"
 #include "elastic/gate.h"
 #include "elastic/hazards.h"
 #include "elastic/idleness.h"
@@ -82,7 +83,7 @@ static bool is_wanted(void) {
 /* Nothing changes behind the closed gate, so what is checked here still holds at the checkpoint. */
 static enum checkpoint_outcome park(struct order order) {
     int64_t patience_ns = order.kind == ORDER_PARK_NOW ? BUSY_PATIENCE_NS : IDLE_PATIENCE_NS;
-    if (!gate_close(patience_ns) || hazard_now() != HAZARD_NONE || own_mib() > order.most_mib ||
+    if (!gate_close(patience_ns) || hazard_after_search() != HAZARD_NONE || own_mib() > order.most_mib ||
         (order.kind == ORDER_PARK && is_wanted()))
         return CHECKPOINT_DECLINED;
     return checkpoint_save(patience_ns);
@@ -112,8 +113,14 @@ static void *park_and_restore(void *unused) {
     return unused;
 }
 
+/* Another thread may still be waiting while the exit handlers take the driver apart. */
+static bool can_go_on_card(void) {
+    return !turn.exiting && (turn.phase == OFF_CARD || turn.phase == PARKED);
+}
+
+/* A parked process is restored unasked when its host memory runs low. */
 static void obey(struct order order) {
-    if (order.kind == ORDER_GO && turn.waiters && (turn.phase == OFF_CARD || turn.phase == PARKED)) {
+    if (order.kind == ORDER_GO && can_go_on_card() && (turn.waiters || turn.phase == PARKED)) {
         share_refresh(); /* it may have been resized for this turn */
         idleness_end();
         enter_phase(turn.phase == PARKED ? RESTORING : HOLDING);
@@ -131,7 +138,7 @@ static struct report obey_and_describe(struct order order) {
     obey(order);
     if (turn.phase == HOLDING && !turn.takers && !turn.waiters && !own_mib())
         turn.phase = OFF_CARD;
-    bool asks = turn.waiters && (turn.phase == OFF_CARD || turn.phase == PARKED);
+    bool asks = turn.waiters && can_go_on_card();
     struct report report = {.phase = PHASE_NAMES[turn.phase],
                             .hazard = hazard_name(hazard_now()),
                             .asks = asks,
@@ -224,10 +231,12 @@ CUresult turn_wake(void) {
 }
 
 /* The driver's exit handlers come next, and must not pull it from under a step. */
-void turn_end_for_good(void) {
+void turn_end_for_good(int exit_status) {
     LOCK_SCOPE(&turn.mutex);
     turn.exiting = true;
     int64_t deadline_ns = now_ns() + EXIT_PATIENCE_NS;
     while ((turn.phase == PARKING || turn.phase == RESTORING) && now_ns() < deadline_ns)
         await_change(deadline_ns);
+    if (turn.phase != OFF_CARD && turn.phase != HOLDING)
+        exit_watch_start(exit_status);
 }

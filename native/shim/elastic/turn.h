@@ -17,6 +17,6 @@ void turn_let_go(const bool *taken);
 CUresult turn_wake(void);
 
 /* The program is exiting, and is not to be restored just to free its memory. */
-void turn_end_for_good(void);
+void turn_end_for_good(int exit_status);
 
 #endif
