@@ -22,8 +22,6 @@ from gpupool.model.enforcement import WantedSize
 from gpupool.model.grant import CardShare, ContainerGrant
 from gpupool.model.request import Role
 
-ROOMY_HOST = SimpleNamespace(shortage=lambda *_: None)
-
 
 class Process:
     def __init__(self, connection):
@@ -48,11 +46,12 @@ class Node(ExitStack):
         self.folder, self.events, self.seen, self.admits = folder, [], {}, True
         self.sizes, self.cards = {"x": 600, "y": 600}, ["a"]
         self.wait_s = 300
+        self.host = SimpleNamespace(shortage=lambda *_: None, watch=lambda *_: set())
 
     def start(self, driver_version="580.1"):
         journal = Journal(self.folder / "turns.json")
         self.arbiter = Arbiter(
-            journal, ROOMY_HOST, driver_version, lambda *e: self.events.append(e), self.look
+            journal, self.host, driver_version, lambda *e: self.events.append(e), self.look
         )
         self.look()
 
@@ -140,6 +139,24 @@ async def test_a_waiter_that_never_withdraws_is_told_of_and_loses_its_place(node
     await node.until("y", lambda y: y.state == "waiting")
     assert await node.process("z").say(asks=True).hear() == b"go"
     assert (("y", "main"), "TurnTimedOut") in [event[:2] for event in node.events]
+
+
+async def test_a_parked_tenant_whose_host_memory_runs_low_is_restored_unasked_and_first(node):
+    node.sizes["z"] = 600
+    node.start()
+    await node.process("y").say(asks=True).hear()
+    parked = node.process("x").say(phase="parked", memory_mib=500)
+    node.process("z").say(asks=True)
+    await node.until("x", lambda x: x.state == "parked")
+    await node.until("z", lambda z: z.state == "waiting")
+    node.host.watch = lambda parked_mib_by_pid, _: set(parked_mib_by_pid)
+    node.look()
+    assert "running out of host memory" in node.arbiter.standings["x", "main"].note
+    assert "with 1 ahead of it" in node.arbiter.standings["z", "main"].note
+    del node.sizes["y"]
+    node.look()
+    assert await parked.hear() == b"go"
+    assert [reason for key, reason, _ in node.events if key[0] == "x"] == ["ParkedMemoryLow", "Restored"]
 
 
 async def test_a_turn_that_nothing_shows_yet_survives_the_agent(node):

@@ -53,6 +53,18 @@ def test_a_share_is_released_once_it_has_had_no_context_for_the_idle_time():
     assert node.after(1) == ["RELEASE x", "ADMIT y"]
 
 
+def test_a_recalled_tenant_goes_first_and_does_not_time_out():
+    node = Node(x=80, y=80, z=80)
+    node.ask("x"), node.ask("y")
+    node.after(1)
+    node.turns.recall("z")
+    assert [seat.key for seat in node.turns.queue()] == ["z", "y"]
+    assert node.after(100) == ["EXPIRE y"]
+    node.rest("x")
+    assert node.after(30) == ["PARK x"]
+    assert node.vacate("x", parked=True) == ["RELEASE x", "ADMIT z"]
+
+
 def test_only_an_idle_tenant_whose_room_is_wanted_is_parked():
     node = Node(x=40, y=40, z=50)
     node.ask("x"), node.ask("y")

@@ -11,6 +11,7 @@ from gpupool.agent.elastic.arbiter import Arbiter, Survey
 from gpupool.agent.elastic.borrower import Member
 from gpupool.agent.elastic.host_memory import HostMemory
 from gpupool.agent.elastic.journal import Journal
+from gpupool.agent.elastic.memory_cgroups import MemoryCgroups
 from gpupool.agent.settings import ElasticSettings
 from gpupool.agent.tenants import Key, Tenant
 from gpupool.agent.watchdog import Use
@@ -18,11 +19,12 @@ from gpupool.local.claims import ElasticClaim, turns_address
 from gpupool.model.card import Card
 
 log = logging.getLogger(__name__)
-HOST = HostMemory(Path("/sys/fs/cgroup"), ElasticSettings().host_margin_mib, may_be_nested=True)
+CGROUPS = MemoryCgroups(Path("/sys/fs/cgroup"), may_be_nested=True)
 
 
 def new_arbiter(folder: Path, driver_version: str, look: Callable[[], None]) -> Arbiter:
-    return Arbiter(Journal(folder / "turns.json"), HOST, driver_version, _log_event, look)
+    host = HostMemory(CGROUPS, ElasticSettings().host_margin_mib)
+    return Arbiter(Journal(folder / "turns.json"), host, driver_version, _log_event, look)
 
 
 def survey(

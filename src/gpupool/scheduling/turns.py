@@ -42,6 +42,7 @@ class Seat(Generic[K]):
     has_parked_state: bool = False
     unused_since: float | None = None  # None while it is busy
     asked_at: float | None = None
+    recalled: bool = False  # it is at the head of the queue, and does not time out
     parking: bool = False
     uninvited: bool = False  # it went on a card that had no room for it
     in_the_way_since: float | None = None
@@ -77,11 +78,17 @@ class Turns(Generic[K]):
         del self.seats[key]
 
     def ask(self, key: K, waited_s: float = 0) -> None:
+        self.seats[key].recalled = False
         if self.seats[key].asked_at is None:
             self.seats[key].asked_at = self._clock() - waited_s
 
+    def recall(self, key: K) -> None:
+        """Asks ahead of the others, for a tenant that cannot stay parked."""
+        self.ask(key)
+        self.seats[key].recalled = True
+
     def withdraw(self, key: K) -> None:
-        self.seats[key].asked_at = None
+        self.seats[key].asked_at, self.seats[key].recalled = None, False
 
     def give_up(self, key: K) -> None:
         """It starts over, so as to queue for a new size as a whole."""
@@ -136,7 +143,7 @@ class Turns(Generic[K]):
 
     def queue(self) -> list[Seat[K]]:
         waiting = (seat for seat in self.seats.values() if seat.asked_at is not None)
-        return sorted(waiting, key=lambda seat: seat.asked_at or 0)
+        return sorted(waiting, key=lambda seat: (not seat.recalled, seat.asked_at))
 
     def _holders(self) -> list[Seat[K]]:
         return [seat for seat in self.seats.values() if seat.held]
@@ -213,13 +220,13 @@ class Turns(Generic[K]):
 
     def _expire(self, now: float) -> Iterator[Step[K]]:
         for seat in self.queue():
-            if seat.asked_at is not None and now >= seat.asked_at + seat.wait_s:
+            if seat.asked_at is not None and not seat.recalled and now >= seat.asked_at + seat.wait_s:
                 seat.asked_at = None
                 yield Step(Action.EXPIRE, seat.key)
 
 
 def _admit(seat: Seat[K]) -> Step[K]:
-    seat.asked_at, seat.on_card, seat.unused_since = None, True, None
+    seat.asked_at, seat.recalled, seat.on_card, seat.unused_since = None, False, True, None
     return Step(Action.ADMIT, seat.key)
 
 

@@ -13,10 +13,11 @@ class Reason(StrEnum):
     PARKED = "Parked"
     RESTORED = "Restored"
     CANNOT_PARK = "CannotPark"
+    HOST_MEMORY_LOW = "ParkedMemoryLow"
 
     @property
     def is_warning(self) -> bool:
-        return self in (Reason.TIMED_OUT, Reason.CANNOT_PARK)
+        return self in (Reason.TIMED_OUT, Reason.CANNOT_PARK, Reason.HOST_MEMORY_LOW)
 
     @property
     def spacing_s(self) -> float:

@@ -4,19 +4,19 @@ Each report from a process starts a round at once, so a waking waits for no look
 lent again only after a look has shown it free.
 """
 
-import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from gpupool.agent.elastic.alarm import Alarm
 from gpupool.agent.elastic.announcer import Announcer, Reason, Tell
 from gpupool.agent.elastic.borrower import Borrower, Member
 from gpupool.agent.elastic.host_memory import HostMemory
 from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.elastic.parking import AFTER_SHORTAGE_S, Parking
 from gpupool.agent.elastic.protocol import GO
-from gpupool.agent.elastic.standing import Standing, standings_of
+from gpupool.agent.elastic.standing import CRAMPED, Standing, standings_of
 from gpupool.agent.tenants import Key
 from gpupool.agent.watchdog import Use
 from gpupool.model.request import Role
@@ -49,7 +49,7 @@ class Arbiter:
         self._turns = Turns(time.monotonic, self._may_park)
         self._borrowers: dict[Key, Borrower] = {}
         self._parkings: dict[Key, Parking] = {}
-        self._next_round, self._next_look = _Alarm(self._round), _Alarm(self._ask_for_look)
+        self._next_round, self._next_look = Alarm(self._round), Alarm(self._ask_for_look)
         self._recovered_at: float | None = None
         self._looked_at = 0.0
         self.standings: dict[Key, Standing] = {}
@@ -66,6 +66,7 @@ class Arbiter:
         for member in survey.members:
             self._seat(member, survey)
         self._announcer.keep_only(self._borrowers)
+        self._watch_host_memory()
         self._round(is_published=True)
 
     def owes(self, cards: Iterable[str]) -> bool:
@@ -87,6 +88,22 @@ class Arbiter:
         needs = {share.uuid: share.memory_mib for share in member.tenant.grant.cards}
         held = self._journal.held.get(key)
         self._turns.join(key, needs, idle_s=terms.idle_seconds, wait_s=terms.wait_seconds, held=held)
+
+    def _watch_host_memory(self) -> None:
+        parkable = [each for each in self._borrowers.values() if each.terms.parking]
+        cramped_pids = self._host.watch(
+            {
+                link.pid: link.report.memory_mib if link.is_parked else 0
+                for each in parkable
+                for link in each.on_card + each.parked
+            },
+            {link.pid for each in parkable for link in each.on_card if link.is_moving},
+        )
+        for borrower in parkable:
+            borrower.cramped_pids = cramped_pids
+            if borrower.cramped:
+                message = f"{CRAMPED}. Raise its memory limit to its own peak plus its GPU share."
+                self._announcer.announce(borrower.tenant.key, Reason.HOST_MEMORY_LOW, message)
 
     def _round(self, is_published: bool = False) -> None:
         now = time.monotonic()
@@ -110,6 +127,8 @@ class Arbiter:
             link.asked_at = link.reported_at - link.report.waited_ms / 1000  # its place in the old queue
         if borrower.wishes.delays_start(now) or self._is_succeeded(borrower):
             self._turns.give_up(key)
+        elif borrower.cramped:
+            self._turns.recall(key)
         elif borrower.asking and not recovering:
             self._turns.ask(key, now - min(link.asked_at for link in borrower.asking))
         else:
@@ -124,9 +143,11 @@ class Arbiter:
     def _carry_out(self, step: Step[Key], now: float) -> None:
         key, borrower = step.key, self._borrowers[step.key]
         if step.action is Action.ADMIT:
-            if any(link.is_parked for link in borrower.asking):
+            going = dict.fromkeys(borrower.asking + borrower.cramped)
+            borrower.cramped_pids = set()
+            if any(link.is_parked for link in going):
                 self._announcer.announce(key, Reason.RESTORED, "has its turn, and is being restored.")
-            for link in borrower.asking:
+            for link in going:
                 link.order(GO)
             borrower.update(now)
         elif step.action in (Action.PARK, Action.PARK_NOW):
@@ -170,7 +191,7 @@ class Arbiter:
     def _take_stock(self, now: float, is_published: bool) -> None:
         queue, before = self._turns.queue(), self.standings
         self.standings = standings_of(self._borrowers, self._turns, now)
-        for key, note in ((seat.key, self.standings[seat.key].note) for seat in queue):
+        for key, note in ((seat.key, self.standings[seat.key].note) for seat in queue if not seat.recalled):
             if key not in before or before[key].note != note:
                 self._announcer.announce(key, Reason.WAITING, f"{note}.")
         unconfirmed = any(each.has_just_left(now) for each in self._borrowers.values())
@@ -183,25 +204,3 @@ class Arbiter:
     def _ask_for_look(self) -> None:
         self._looked_at = time.monotonic()
         self._look()
-
-
-class _Alarm:
-    """Rings once, at the earliest time that was asked for."""
-
-    def __init__(self, ring: Callable[[], None]) -> None:
-        self._ring = ring
-        self._set: tuple[float, asyncio.TimerHandle] | None = None
-
-    def now(self) -> None:
-        self.by(0)
-
-    def by(self, when: float | None) -> None:
-        if when is None or (self._set and self._set[0] <= when):
-            return
-        if self._set:
-            self._set[1].cancel()
-        self._set = when, asyncio.get_running_loop().call_later(when - time.monotonic(), self._go_off)
-
-    def _go_off(self) -> None:
-        self._set = None
-        self._ring()

@@ -38,6 +38,7 @@ class Borrower:
         self.tenant, self.terms, self._driver_version = member.tenant, member.terms, driver_version
         self.socket = TenantSocket(member.address, member.is_tenant, changed)
         self.wishes = Wishes(member.tenant.started_with or member.tenant.grant.cards[0])
+        self.cramped_pids: set[int] = set()  # as of the last survey
         self._seen = Use()
         self._was_on_card, self._left_card_at, self._surveyed_at = False, 0.0, 0.0
         self._was_asking = False
@@ -54,6 +55,11 @@ class Borrower:
     @property
     def asking(self) -> list[Link]:
         return [link for link in self.socket.links if link.asks]
+
+    @property
+    def cramped(self) -> list[Link]:
+        """Parked, and running out of host memory."""
+        return [link for link in self.socket.links if link.pid in self.cramped_pids and link.is_parked]
 
     @property
     def pids(self) -> set[int]:

@@ -1,75 +1,95 @@
-"""Whether the host has room for a checkpoint, which lands in the process's own memory and cgroup."""
+"""Whether the host has room for a checkpoint, which lands in the process's own memory and cgroup.
 
-import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+A parked program's CPU threads run on, so the room is judged by the most that it has been seen to use, and
+is watched while it is parked. The kernel's own peak would not do: it counts page cache and checkpoints.
+"""
 
-from gpupool.agent.processes import PROC
-from gpupool.model.sizes import MIB, format_mib
+from collections import Counter
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpupool.agent.elastic.memory_cgroups import MemoryCgroups, charge_of
+from gpupool.model.sizes import format_mib
 
 # Left under each limit, for the driver's own bookkeeping and for the program to go on living.
 CGROUP_MARGIN_MIB = 128
-# By the cgroup version: the limits, the use, and the part of that which the kernel can drop at no cost.
-_V1 = (("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file")
-_V2 = (("memory.max", "memory.high"), "memory.current", "inactive_file")
 
 
-@dataclass(frozen=True)
+class _History(NamedTuple):
+    """Of a cgroup with a limit. The peaks leave its checkpoints out."""
+
+    peak_mib: int
+    peak_before_parking_mib: int
+    parked_mib: int
+
+
 class HostMemory:
-    cgroups: Path  # where they are mounted
-    margin_mib: int  # that the machine keeps available
-    # Inside a container, the mount starts part of the way down a process's path, and that is all there is.
-    may_be_nested: bool = False
-    proc: Path = PROC
+    def __init__(self, cgroups: MemoryCgroups, margin_mib: int) -> None:
+        """The machine keeps `margin_mib` available."""
+        self._cgroups, self._margin_mib = cgroups, margin_mib
+        self._homes: dict[int, Path] = {}  # each process's own cgroup
+        self._histories: dict[Path, _History] = {}
+
+    def watch(self, parked_mib_by_pid: Mapping[int, int], moving: Collection[int]) -> set[int]:
+        """Takes every process that may be parked, with 0 for one that is not; `moving` are in mid-step.
+        Returns those that have used up half of the room that was left above their earlier peak."""
+        self._find_homes(parked_mib_by_pid)
+        parked_mib: Counter[Path] = Counter()
+        for pid, home in self._homes.items():
+            parked_mib[home] += parked_mib_by_pid[pid]
+        self._histories = {home: each for home, each in self._histories.items() if home in parked_mib}
+        steady = parked_mib.keys() - {self._homes.get(pid) for pid in moving}
+        cramped = {home for home in steady if self._note_use(home, parked_mib[home])}
+        return {pid for pid, home in self._homes.items() if home in cramped and parked_mib_by_pid[pid]}
 
     def shortage(self, mib_by_pid: Mapping[int, int], under_way: Mapping[int, int]) -> str | None:
         """What speaks against parking these processes, beside those that are being parked."""
         needed_mib, all_by_pid = sum(mib_by_pid.values()), {**under_way, **mib_by_pid}
         try:
-            limited = {pid: list(self._cgroups_of(pid, required=pid in mib_by_pid)) for pid in all_by_pid}
-            for folder in dict.fromkeys(folder for pid in mib_by_pid for folder in limited[pid]):
-                coming_mib = sum(mib for pid, mib in all_by_pid.items() if folder in limited[pid])
-                if (short_mib := coming_mib + CGROUP_MARGIN_MIB - _spare_mib(folder)) > 0:
+            folders = {pid: self._cgroups.of(pid) for pid in mib_by_pid}
+            for pid in under_way.keys() - folders.keys():
+                with suppress(OSError):  # it has ended
+                    folders[pid] = self._cgroups.of(pid)
+            for folder in dict.fromkeys(folder for pid in mib_by_pid for folder in folders[pid]):
+                coming_mib = sum(all_by_pid[pid] for pid in folders if folder in folders[pid])
+                if (short_mib := self._short_mib(folder, coming_mib)) > 0:
                     return (
                         f"its {format_mib(needed_mib)} would pass a limit on its host memory. "
-                        f"Raise the limit by {format_mib(int(short_mib))} or more"
+                        f"Raise the limit by {format_mib(short_mib)} or more"
                     )
-            spare_mib = _figure((self.proc / "meminfo").read_text(), "MemAvailable:") // 1024
+            spare_mib = self._cgroups.available_mib()
         except (OSError, ValueError) as error:
             return f"its host memory cannot be read ({error})"
-        if (short_mib := sum(all_by_pid.values()) + self.margin_mib - spare_mib) > 0:
+        if (short_mib := sum(all_by_pid.values()) + self._margin_mib - spare_mib) > 0:
             return f"the machine is {format_mib(short_mib)} short of memory for its {format_mib(needed_mib)}"
         return None
 
-    def _cgroups_of(self, pid: int, *, required: bool) -> Iterator[Path]:
-        """Its own, then each above it."""
+    def _short_mib(self, folder: Path, coming_mib: int) -> int:
+        if (charge := charge_of(folder)) is None:
+            return 0
+        history = self._histories.get(folder)
+        most_mib = max(charge.working_mib, history.peak_mib + history.parked_mib if history else 0)
+        return most_mib + coming_mib + CGROUP_MARGIN_MIB - charge.limit_mib
+
+    def _find_homes(self, pids: Collection[int]) -> None:
+        known, self._homes = self._homes, {}
+        for pid in pids:
+            with suppress(OSError, ValueError):  # `shortage` tells of it
+                self._homes[pid] = known.get(pid) or self._cgroups.of(pid)[0]
+
+    def _note_use(self, home: Path, parked_mib: int) -> bool:
+        """Returns whether it is running out."""
         try:
-            text = (self.proc / str(pid) / "cgroup").read_text(errors="replace")
-        except OSError:
-            if required:
-                raise
-            return
-        first_version = re.search(r"^\d+:(?:[^:]*,)?memory(?:,[^:]*)?:/(.*)", text, re.MULTILINE)
-        found = first_version or re.search(r"^0::/(.*)", text, re.MULTILINE)
-        root = self.cgroups / "memory" if first_version else self.cgroups
-        path = PurePosixPath(found[1] if found else "")
-        if ".." in path.parts or not (self.may_be_nested or (root / path).is_dir()):
-            raise ValueError("its cgroup is out of sight")
-        yield from (root / each for each in (path, *path.parents))
-
-
-def _spare_mib(folder: Path) -> float:
-    for limit_names, use_name, droppable in (_V1, _V2):
-        if (folder / limit_names[0]).exists():
-            limits = [(folder / name).read_text().strip() for name in limit_names]
-            lowest = min((int(limit) for limit in limits if limit != "max"), default=None)
-            if lowest is not None:
-                droppable_bytes = _figure((folder / "memory.stat").read_text(), droppable)
-                return (lowest - int((folder / use_name).read_text()) + droppable_bytes) // MIB
-    return float("inf")
-
-
-def _figure(text: str, name: str) -> int:
-    found = re.search(rf"^{name} +(\d+)", text, re.MULTILINE)
-    return int(found[1]) if found else 0
+            charge = charge_of(home)
+        except (OSError, ValueError):
+            return False
+        if charge is None:
+            return False
+        own_mib = charge.firm_mib - parked_mib
+        history = self._histories.get(home, _History(own_mib, own_mib, 0))
+        peak_mib = max(history.peak_mib, own_mib)
+        before_mib = history.peak_before_parking_mib if parked_mib else peak_mib
+        self._histories[home] = _History(peak_mib, before_mib, parked_mib)
+        return own_mib - before_mib > charge.limit_mib - charge.firm_mib

@@ -16,6 +16,7 @@ from gpupool.agent.elastic.arbiter import Arbiter, Survey
 from gpupool.agent.elastic.borrower import Member
 from gpupool.agent.elastic.host_memory import HostMemory
 from gpupool.agent.elastic.journal import Journal
+from gpupool.agent.elastic.memory_cgroups import MemoryCgroups
 from gpupool.agent.machine import Machine
 from gpupool.agent.pods import NodePods
 from gpupool.agent.processes import origin_of
@@ -46,7 +47,9 @@ class NodeTurns:
     ) -> None:
         self._terms, self._machine, self._tenants, self._pods = settings.elastic, machine, tenants, pods
         self._events, self._look, self._surveyed_uids = events, look, set[str]()
-        host = HostMemory(Path(settings.host_root) / "sys/fs/cgroup", settings.elastic.host_margin_mib)
+        host = HostMemory(
+            MemoryCgroups(Path(settings.host_root) / "sys/fs/cgroup"), settings.elastic.host_margin_mib
+        )
         journal = Journal(Path(settings.state_dir) / "turns.json")
         self.arbiter = Arbiter(journal, host, machine.driver.version, self._tell, look)
 
@@ -61,7 +64,7 @@ class NodeTurns:
             unaccounted_mib={card.uuid: card.unaccounted_mib for card in cards},
             uses=measure(self._machine, owners.get) if members else {},
         )
-        self._surveyed_uids = set(self._pods.with_cards) if members else set()
+        self._surveyed_uids = set(self._pods.with_cards)
         self.arbiter.observe(survey)
 
     def with_standings(self, states: Sequence[TenantState]) -> tuple[TenantState, ...]:
@@ -87,23 +90,31 @@ class NodeTurns:
 
     async def wait_for_way(self, device_ids: Sequence[str]) -> None:
         """Holds a reserved container back until elastic ones are out of its memory."""
-        if not self._elastic_tenants():
+        if not any(tenant.grant.elastic for tenant in self._tenants):
             return
         self._look()
         deadline = time.monotonic() + WAY_WAIT_S
-        while any(
-            self._must_wait(each) for each in self._tenants if each.device_ids == tuple(sorted(device_ids))
-        ):
+        while self._must_wait(tuple(sorted(device_ids))):
             if time.monotonic() > deadline:
                 raise GpupoolError(
                     "ElasticTenantsMakingWay: they are being parked or evicted. The kubelet will try again."
                 )
             await asyncio.sleep(0.05)
 
-    def _must_wait(self, tenant: Tenant) -> bool:
-        if tenant.grant.elastic or tenant.uid not in self._pods.with_cards or not self._elastic_tenants():
-            return False
-        return tenant.uid not in self._surveyed_uids or not self.has_its_room(tenant.key)
+    def _must_wait(self, device_ids: tuple[str, ...]) -> bool:
+        """The kubelet can be ahead of the watch on pods, above all just after the agent's start. Device IDs
+        are reused, so pods that have ended may match too."""
+        matching = [tenant for tenant in self._tenants if tenant.device_ids == device_ids]
+        if live := [
+            tenant
+            for tenant in matching
+            if tenant.uid in self._surveyed_uids and tenant.uid in self._pods.with_cards
+        ]:
+            return not all(tenant.grant.elastic or self.has_its_room(tenant.key) for tenant in live)
+        lent = {share.uuid for each in self._tenants if each.grant.elastic for share in each.grant.cards}
+        return any(
+            share.uuid in lent for each in matching if not each.grant.elastic for share in each.grant.cards
+        )
 
     def _elastic_tenants(self) -> list[Tenant]:
         return [each for each in self._tenants if each.grant.elastic and each.uid in self._pods.with_cards]

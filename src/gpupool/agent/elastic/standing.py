@@ -11,6 +11,8 @@ from gpupool.model.grant import CardShare
 from gpupool.model.sizes import format_mib
 from gpupool.scheduling.turns import Seat, Sizes, Turns
 
+CRAMPED = "is running out of host memory while parked, and is first in line to be restored"
+
 
 class Standing(msgspec.Struct, frozen=True, kw_only=True):
     state: ElasticState
@@ -46,13 +48,15 @@ def standings_of(borrowers: Mapping[Key, Borrower], turns: Turns[Key], now: floa
     standings = {}
     for key, borrower in borrowers.items():
         seat, state = seats[key], _state(borrower, seats[key], now)
-        if state is ElasticState.WAITING:
+        if seat.recalled:
+            note: str | None = CRAMPED
+        elif state is ElasticState.WAITING:
             in_its_way = (
                 obstacle
                 for other, obstacle in obstacles.items()
                 if obstacle and other != key and _meet(seat, seats[other]) and seats[other].is_idle(now)
             )
-            note: str | None = _waiting_note(seat, queue, next(in_its_way, None))
+            note = _waiting_note(seat, queue, next(in_its_way, None))
         else:
             note = _holder_note(seat, state, obstacles.get(key))
         standings[key] = Standing(

@@ -54,6 +54,11 @@ class Link:
         return self.report.phase is Phase.PARKED and not self.is_on_card
 
     @property
+    def is_moving(self) -> bool:
+        """Whether some unknown part of its GPU state may be in host memory."""
+        return self.is_on_card and not (self.is_current and self.report.phase is Phase.HOLDING)
+
+    @property
     def asks(self) -> bool:
         return self.report.asks and not self.is_on_card
 
