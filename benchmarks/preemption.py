@@ -16,10 +16,10 @@ from gpupool.model.host import Host
 from gpupool.model.quota import CARD, Bound, Quota
 from gpupool.model.request import ContainerRequest, Request
 from gpupool.model.selector import Selector
-from gpupool.scheduling.allotting import Applicant
 from gpupool.scheduling.books import Books, Budget
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 from gpupool.scheduling.ledger import Ledger
+from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.preemption.planner import Planner
 from gpupool.scheduling.settings import PlacementSettings
 

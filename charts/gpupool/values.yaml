@@ -23,6 +23,8 @@ preemption:
   enabled: true
   # Also evict pods of lower priority that hold no card, for their CPU and RAM.
   cpuOnlyVictims: false
+  # A victim gets its own grace period, up to this.
+  maxGraceSeconds: 600
 
 limits:
   # cap: a share never exceeds its compute. lend: it may while the card has idle time.

@@ -70,7 +70,7 @@ class ScriptedApi:
         pod["metadata"]["annotations"] |= sent["annotations"]
         self.touch(sent["name"])
 
-    def record(self, _kind, subject, reason, _message):
+    def record(self, _kind, subject, reason, _message, warning=True):
         self.events.append((subject.name, reason))
 
     def _find(self, name):

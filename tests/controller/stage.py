@@ -37,7 +37,7 @@ class Stage:
         self.events, self.evicted, self.refusals = [], [], {}
         # Pods that kube-scheduler turns away for reasons of its own, and evictions that fail when it counts.
         self.unwelcome, self.unevictable = set(), set()
-        self.bindings_left = None
+        self.pinned, self.bindings_left = {}, None
         self.clock, self.term, self.dice = Clock(), None, random.Random(0)
         self.after_each_write = lambda: None
         self._versions, self._binding, self._queued = itertools.count(1), {}, set()
@@ -96,6 +96,10 @@ class Stage:
         budget = {"metadata": metadata, "spec": spec, "status": {"disruptionsAllowed": allowed}}
         self.budgets[namespace, app] = msgspec.convert(budget, DisruptionBudget)
         self.term.pool.budget_changed(self.budgets[namespace, app])
+
+    def delete(self, name, grace_s):
+        self.pods[name]["metadata"] |= {"deletionTimestamp": "now", "deletionGracePeriodSeconds": grace_s}
+        self.touch(name)
 
     def end(self, *ended):
         for name in ended:
@@ -184,7 +188,12 @@ class Stage:
             place = each["spec"].get("nodeName") or self._binding.get(name, [None])[0]
             used[place] += int(each["spec"]["containers"][0]["resources"]["requests"]["cpu"])
         has_cpu = used[node] + pod.host.cpu_milli // 1000 <= NODE_CPU
-        return has_cpu and pod.metadata.name not in self.unwelcome and not self.nodes[node]["spec"]
+        return (
+            has_cpu
+            and self.pinned.get(pod.metadata.name, node) == node
+            and pod.metadata.name not in self.unwelcome
+            and not self.nodes[node]["spec"]
+        )
 
     # What follows is the ApiClient and the EventRecorder.
 
@@ -217,7 +226,7 @@ class Stage:
     async def create(self, path, body):
         pod = self.pod(body["metadata"]["name"])
         if path.endswith("/eviction"):
-            return self._evict(pod, "dryRun" in body["deleteOptions"])
+            return self._evict(pod, body["deleteOptions"])
         if self.bindings_left == 0:
             await asyncio.Future()
         if body["metadata"]["resourceVersion"] != pod.metadata.resource_version or pod.spec.node_name:
@@ -228,15 +237,15 @@ class Stage:
         stored["metadata"]["annotations"] |= body["metadata"]["annotations"]
         return self.touch(pod.metadata.name)
 
-    def _evict(self, pod, dry_run):
+    def _evict(self, pod, options):
+        dry_run = "dryRun" in options
         name, key = pod.metadata.name, (pod.metadata.namespace, pod.metadata.labels.get("app"))
         allowed = self.budgets[key].status.disruptions_allowed if key in self.budgets else None
         if allowed == 0 or (name in self.unevictable and not dry_run):
             raise ApiError(429, "it would violate the pod's disruption budget")
         if not dry_run:
             self.evicted.append(name)
-            self.pods[name]["metadata"] |= {"deletionTimestamp": "now", "deletionGracePeriodSeconds": 30}
-            self.touch(name)
+            self.delete(name, options["gracePeriodSeconds"])
             if allowed:
                 self.set_budget(*key, allowed - 1)
 

@@ -11,6 +11,7 @@ import pytest
 from gpupool.controller import resize_steps
 from gpupool.controller.pool import Pool
 from gpupool.controller.resizes import Resizer
+from gpupool.controller.settings import ControllerSettings
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.kube.objects import Lease, LeaseSpec, Metadata
@@ -93,7 +94,7 @@ class Leader:
             return api.leader is self
 
         self.api, api.leader = api, self
-        self.pool = Pool(PlacementSettings(), "gpupool", Clock())
+        self.pool = Pool(ControllerSettings(), Clock())
         self.resizer = Resizer(api, api, self.pool, PlacementSettings(), still_leading)
         self.resizer.steps.watched = self.watched = {}
         self.watch_lags, self.unaccounted_mib, self.wanted, self.bookings_mib = False, 0, None, []

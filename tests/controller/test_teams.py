@@ -12,10 +12,10 @@ from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Metadata, Pod
 from gpupool.kube.pod_groups import PodGroup
 from gpupool.model.enforcement import Layer, TenantState
-from gpupool.model.names import CORDON_ANNOTATION
+from gpupool.model.names import CORDON_ANNOTATION, MIN_AVAILABLE_LABEL, POD_GROUP_LABELS
 from tests.controller.stage import Stage
 from tests.controller.test_placing import samples
-from tests.support.builders import request, share, whole
+from tests.support.builders import cards, request, share, whole
 
 CARD, HALF = request(whole()), request(share(8000))
 HIGH = {"priority": 100}
@@ -95,16 +95,108 @@ async def test_a_deposed_leader_evicts_nobody():
     assert stage.evicted == []
 
 
-async def test_a_preemptor_that_does_not_come_gives_the_room_back_and_evicts_there_no_more():
+async def test_nobody_is_evicted_for_a_pod_that_kube_scheduler_refuses_for_its_own_reasons():
     stage = await full(a=1)
     stage.unwelcome.add("urgent")
     stage.add("urgent", CARD, **HIGH)
     await stage.settle()
+    assert stage.evicted == []
+
+
+async def test_a_preemptor_that_does_not_come_gives_the_room_back_and_leaves_the_node_alone_for_a_while():
+    stage = await full(a=1)
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle(victims_end=False)
+    stage.unwelcome.add("urgent")
     stage.add("next", CARD)
-    for _ in range(4):
-        await stage.step(11)
+    await stage.settle()
+    await stage.step(11)
+    await stage.settle()
+    assert ("urgent", "RoomGivenUp") in stage.events
+    stage.unwelcome.clear()
+    stage.touch("urgent")
+    for seconds, running in [(100, "next"), (30, "urgent")]:
+        await stage.step(seconds)
         await stage.settle()
-    assert (stage.bound(), stage.evicted) == ({"next"}, ["low-0"])
+        assert stage.bound() == {running}
+
+
+async def test_a_long_grace_period_neither_holds_up_a_preemptor_nor_keeps_a_card():
+    stage = await Stage(a=2).lead()
+    stage.add("quick", CARD)
+    stage.add("slow", CARD, terminationGracePeriodSeconds=10**8)
+    await stage.settle()
+    stage.delete("slow", 10**8)
+    for name in ("first", "second"):
+        stage.add(name, CARD, **HIGH)
+        await stage.settle(victims_end=False)
+    assert stage.evicted == ["quick", "slow"]
+    assert stage.pod("slow").metadata.deletion_grace_period_seconds == 600
+
+
+@pytest.mark.parametrize("size", [1, 2])
+async def test_held_room_is_left_for_room_that_comes_free_sooner(size):
+    stage = await full(a=2)
+    stage.cards["b"], stage.nodes["b"] = (
+        cards("b", 16000, 16000),
+        stage.nodes["a"] | {"metadata": {"name": "b"}},
+    )
+    closed = {"metadata": {"name": "b", "annotations": {CORDON_ANNOTATION: "b-0,b-1"}}}
+    await stage.lead()
+    stage.term.pool.node_changed(msgspec.convert(stage.nodes["b"] | closed, Node))
+    stage.add_gang("job", size, CARD, **HIGH)
+    await stage.settle(victims_end=False)
+    assert len(stage.leaving()) == size
+    stage.term.pool.node_changed(msgspec.convert(stage.nodes["b"], Node))
+    await stage.settle(victims_end=False)
+    assert [stage.pod(f"job-{number}").spec.node_name for number in range(size)] == ["b"] * size
+
+
+async def test_a_pod_is_told_which_disruption_budget_is_in_its_way():
+    stage = await Stage(a=1).lead()
+    stage.set_budget("team", "web", 0)
+    stage.add("guarded", CARD, labels={"app": "web"})
+    await stage.settle()
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle()
+    await stage.step(20)
+    assert stage.events.count(("urgent", "PreemptionBlocked")) == 1
+
+
+async def test_a_gang_of_an_absurd_size_harms_nobody():
+    stage = await full(a=1)
+    stage.pods["low-0"]["metadata"]["labels"] = {POD_GROUP_LABELS[0]: "job", MIN_AVAILABLE_LABEL: "9" * 400}
+    stage.touch("low-0")
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle()
+    assert stage.bound() == {"urgent"}
+
+
+async def test_a_replacement_is_not_bound_alone_once_the_rest_of_its_gang_has_gone():
+    stage = await Stage(a=2).lead()
+    stage.add_gang("job", 2, CARD, **HIGH)
+    await stage.settle()
+    stage.end("job-1")
+    stage.add("squatter", CARD)
+    await stage.settle()
+    stage.add("job-2", CARD, gang=("job", 2), **HIGH)
+    await stage.settle(victims_end=False)
+    stage.end("job-0", "squatter")
+    await stage.settle()
+    assert (stage.bound(), stage.term.pool.books.tenancies) == (set(), {})
+
+
+async def test_a_gang_that_must_spread_preempts_on_both_nodes():
+    stage = await full(a=4, b=2)
+    spread = [WEB | {"whenUnsatisfiable": "DoNotSchedule"}]
+    stage.add_gang("job", 4, CARD, labels={"app": "web"}, topologySpreadConstraints=spread, **HIGH)
+    await stage.settle(victims_end=False)
+    assert sorted(stage.pod(name).spec.node_name for name in stage.evicted) == list("aabb")
+    # As kube-scheduler may have it, by the order in which it takes them.
+    rooms = stage.term.pool.books.tenancies
+    stage.pinned = {f"job-{n}": {"a": "b", "b": "a"}[rooms[f"uid-job-{n}"].node] for n in range(4)}
+    await stage.settle()
+    assert {name: stage.pod(name).spec.node_name for name in stage.pinned} == stage.pinned
 
 
 LOCAL = {
@@ -139,6 +231,12 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
             ["on-b"],
         ),
         (VOLUME, {}, {"data": {"spec": {}}}, []),
+        (
+            VOLUME,
+            {},
+            {"data": {"spec": {"volumeName": "pv", "accessModes": ["ReadWriteOncePod"]}}, "pv": {}},
+            [],
+        ),
         (VOLUME, {}, {}, []),
         ({"preemptionPolicy": "Never"}, {}, {}, []),
         ({"schedulingGates": [{}]}, {}, {}, []),
@@ -182,7 +280,7 @@ async def test_taints_and_cordons_keep_victims_safe(node, tolerations, evicts):
     stage = await full(a=1)
     stage.nodes["a"] |= node
     stage.term.pool.node_changed(msgspec.convert(stage.nodes["a"], Node))
-    stage.add("urgent", CARD, tolerations=tolerations, **HIGH)
+    stage.add("urgent", CARD, cpu=8, tolerations=tolerations, **HIGH)
     await stage.step()
     assert bool(stage.evicted) == evicts
 

@@ -5,10 +5,11 @@ import itertools
 from gpupool.model.grant import CardShare, ContainerGrant, Grant
 from gpupool.model.host import Host
 from gpupool.model.quota import CARD, Bound, Quota
-from gpupool.scheduling.allotting import Allotter, Applicant
+from gpupool.scheduling.allotting import Allotter
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 from gpupool.scheduling.ledger import Ledger
+from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.placer import Placer
 from gpupool.scheduling.preemption.planner import Planner
 from gpupool.scheduling.settings import PlacementSettings

@@ -125,6 +125,25 @@ def test_a_gang_goes_whole_and_only_if_nothing_cheaper_will_do():
     assert teams.victims(CARD) is None
 
 
+def test_a_gang_spares_small_victims_if_the_large_one_that_it_needs_is_enough():
+    teams = Teams(a=4)
+    teams.run("single", "a-0")
+    for number in (1, 2, 3):
+        teams.run(f"low-{number}", f"a-{number}", gang="low")
+    assert teams.victims(CARD, 2, gang="high") == {"low-1", "low-2", "low-3"}
+
+
+def test_work_that_is_mostly_guaranteed_goes_only_for_a_guarantee_and_only_last():
+    teams = Teams(a=4, b=1)
+    teams.quota("modest", guarantee=bound(4))
+    teams.run("training", "a-0 a-1 a-2 a-3", namespace="modest")
+    teams.run("notebook", "b-0", 1000, namespace="modest", priority=5)
+    teams.quota("owner", guarantee=bound(2))
+    assert teams.victims(request(whole(2)), namespace="other") is None
+    assert teams.victims(CARD, namespace="owner") == {"notebook"}
+    assert teams.victims(request(whole(2)), namespace="owner") == {"training"}
+
+
 def test_a_gang_that_must_share_a_zone_preempts_in_one():
     teams = Teams(a=1, b=1, c=1)
     for node, priority in [("a", 1), ("b", 2), ("c", 3)]:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from gpupool.model.quota import CARD, Amount
-from gpupool.model.request import Role
+from gpupool.model.request import CardFilter, Role
 from gpupool.scheduling.quotas import GRANTED
 from tests.scheduling.teams import Teams, bound
 from tests.support.builders import grant, request, share, whole
@@ -97,3 +97,12 @@ def test_a_gang_keeps_its_own_affinity_and_anti_affinity():
     apart = {each.claim.uid: [hosts] for each in members}
     rooms = teams.allotter.place_gang([replace(each, apart=apart, together=zones) for each in members], 2)
     assert {room.node for room in rooms} == {"b", "c"}
+
+
+def test_a_gangs_master_leaves_its_workers_the_only_model_that_they_accept():
+    teams = Teams(a=2)
+    teams.add_node("b", 4, "A10", 24000)
+    (master,) = teams.applicants(request(whole()), gang="job")
+    workers = teams.applicants(request(whole(), cards=CardFilter(models=("T4",))), 3, gang="job")[1:]
+    assert teams.allotter.place(master.claim, None).node == "a"
+    assert len(teams.allotter.place_gang([master, *workers], 3)) == 3

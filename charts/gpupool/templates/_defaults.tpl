@@ -12,6 +12,7 @@ placement:
 preemption:
   enabled: true
   cpuOnlyVictims: false
+  maxGraceSeconds: 600
 admission:
   refuseUnmeteredAccess: false
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]

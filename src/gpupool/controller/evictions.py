@@ -43,9 +43,14 @@ class Evictions:
                 self._pool.departures.call_off(claim.uid)
         return all(outcomes)
 
+    async def request(self, claim: Claim, *, dry_run: bool = False) -> None:
+        """Raises ApiError."""
+        grace_s = min(claim.grace_s, self._pool.departures.longest_grace_s)
+        await evict(self._api, Pod(metadata_of(claim)), dry_run, grace_s)
+
     async def _evict(self, claim: Claim, *, dry_run: bool) -> bool:
         try:
-            await evict(self._api, Pod(metadata_of(claim)), dry_run)
+            await self.request(claim, dry_run=dry_run)
         except ApiError as error:
             if not error.not_found:
                 log.warning("cannot evict %s: %s", claim.full_name, error)

@@ -12,7 +12,7 @@ from gpupool.model import stored
 from gpupool.model.grant import Grant
 from gpupool.model.request import NO_CARDS
 from gpupool.picture.claims import request_of
-from gpupool.scheduling.claim import Claim
+from gpupool.scheduling.claim import Claim, Tenancy
 from gpupool.scheduling.refusal import Refusal
 from gpupool.scheduling.standing import is_free_now
 
@@ -83,6 +83,9 @@ class Filter:
         )
         if hold.gang and not (hold.ready or (pool.holds.review(hold) and hold.ready)):
             return waits if hold.members else None
+        if room.node not in nodes and (other := self._room_of_a_twin(hold, room, nodes)):
+            pool.holds.swap(room, other)
+            room = pool.books.tenancies[claim.uid]
         usable = (
             room.node in nodes
             and not pool.closed_reason(room.node)
@@ -100,3 +103,11 @@ class Filter:
             # kube-scheduler knows of some obstacle on that node. The next plan takes its word.
             pool.holds.drop(hold)
         return None
+
+    def _room_of_a_twin(self, hold: Hold, room: Tenancy, nodes: Sequence[str]) -> Tenancy | None:
+        """kube-scheduler brings a gang's pods in its own order, and spread or volumes may tie each down."""
+        asked = room.claim.request, room.claim.host
+        twins = (
+            each for each in self._pool.holds.rooms(hold) if (each.claim.request, each.claim.host) == asked
+        )
+        return next((each for each in twins if each.node in nodes), None)

@@ -8,6 +8,8 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.claim import GangKey, Stage, Tenancy
 from gpupool.scheduling.standing import is_free_now, will_be_free
@@ -77,7 +79,11 @@ class Holds:
         books, settings = self._books, self._picture.settings
         taken = [room for room in self.rooms(hold) if not is_free_now(books, room, settings)]
         closed = any(self._picture.closed_reason(room.node) for room in self.rooms(hold))
-        if closed or not all(will_be_free(books, room, settings) for room in taken):
+        if (
+            closed
+            or self._is_too_small(hold)
+            or not all(will_be_free(books, room, settings) for room in taken)
+        ):
             self.drop(hold)
             return False
         if not hold.ready:
@@ -86,6 +92,8 @@ class Holds:
         return True
 
     def arrive(self, hold: Hold, uid: str) -> None:
+        if self._is_too_small(hold):
+            self.drop(hold)
         if uid not in hold.at_gate:
             hold.at_gate.add(uid)
             hold.moved_at = self._picture.clock()
@@ -114,6 +122,18 @@ class Holds:
             self._release(uid)
         hold.members.clear()
         hold.decided.set()
+
+    def swap(self, one: Tenancy, other: Tenancy) -> None:
+        """For two pods of a hold that ask for the same."""
+        self._books.hold(replace(one, node=other.node, grant=other.grant))
+        self._books.hold(replace(other, node=one.node, grant=one.grant))
+
+    def _is_too_small(self, hold: Hold) -> bool:
+        """A gang needs more, once it has lost a pod that was running."""
+        if hold.gang is None or hold.opened:
+            return False
+        hold.needed = max(self._picture.groups.state(hold.gang).needed, 1)
+        return len(hold.members) < hold.needed
 
     def _release(self, uid: str) -> None:
         if (room := self._books.tenancies.get(uid)) and room.stage is Stage.HELD:

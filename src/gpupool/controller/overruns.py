@@ -8,13 +8,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gpupool.controller import metrics
-from gpupool.controller.evictions import metadata_of
+from gpupool.controller.evictions import Evictions, metadata_of
 from gpupool.controller.pool import Pool
-from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.client import ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNode
-from gpupool.kube.objects import Pod
-from gpupool.kube.pods import evict
 from gpupool.model.enforcement import TenantState
 from gpupool.scheduling.claim import Stage, Tenancy
 from gpupool.service import wait_at_most
@@ -30,8 +28,11 @@ class _Cause(NamedTuple):
 
 
 class OverrunEvictor:
-    def __init__(self, api: ApiClient, events: EventRecorder, pool: Pool, evict_over_grant: bool) -> None:
-        self._api, self._events, self._books = api, events, pool.books
+    def __init__(
+        self, evictions: Evictions, events: EventRecorder, pool: Pool, evict_over_grant: bool
+    ) -> None:
+        self._evictions, self._events = evictions, events
+        self._books, self._departures = pool.books, pool.departures
         self._evict_over_grant = evict_over_grant
         self._reported: dict[str, list[TenantState]] = {}
         self._report_came = asyncio.Event()
@@ -84,12 +85,13 @@ class OverrunEvictor:
         claim, text = tenancy.claim, cause.text.removesuffix(".")
         subject = metadata_of(claim)
         try:
-            await evict(self._api, Pod(subject))
+            await self._evictions.request(claim)
         except ApiError as error:
             if not error.not_found and claim.uid not in self._blocked:
                 self._blocked.add(claim.uid)
                 self._events.record("Pod", subject, f"{cause.kind}NotEvicted", f"{text}. {error}")
         else:
-            self._books.restage(claim.uid, Stage.LEAVING)
+            if claim.uid in self._books.tenancies:
+                self._departures.expect(claim.uid)
             metrics.EVICTIONS.labels(f"{cause.kind}Evicted").inc()
             self._events.record("Pod", subject, f"{cause.kind}Evicted", f"{text}. {cause.step}.")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from gpupool.controller.holds import Hold, Holds
+from gpupool.controller.settings import ControllerSettings
 from gpupool.kube.objects import Pod
 from gpupool.model import stored
 from gpupool.model.grant import Grant
@@ -14,7 +15,6 @@ from gpupool.picture.claims import request_of
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.allotting import has_host_room
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
-from gpupool.scheduling.settings import PlacementSettings
 
 
 @dataclass
@@ -39,15 +39,14 @@ class Reservation:
 class Pool(Picture):
     """No method awaits, so choosing and reserving are one step."""
 
-    def __init__(
-        self,
-        settings: PlacementSettings,
-        scheduler_name: str,
-        clock: Callable[[], float] = time.monotonic,
-        *,
-        cpu_only_victims: bool = False,
-    ) -> None:
-        super().__init__(settings, scheduler_name, clock, cpu_only_victims=cpu_only_victims)
+    def __init__(self, settings: ControllerSettings, clock: Callable[[], float] = time.monotonic) -> None:
+        super().__init__(
+            settings.placement,
+            settings.admission.scheduler_name,
+            clock,
+            cpu_only_victims=settings.preemption.cpu_only_victims,
+            longest_grace_s=settings.preemption.max_grace_seconds,
+        )
         self.reservations: dict[str, Reservation] = {}
         self.holds = Holds(self)
 

@@ -19,12 +19,15 @@ from gpupool.picture.bids import Bid, bid_of
 from gpupool.picture.vetting import Vetting
 from gpupool.scheduling.claim import Claim, Stage
 from gpupool.scheduling.preemption.planner import Plan
-from gpupool.scheduling.preemption.rights import Victim
+from gpupool.scheduling.preemption.victims import Victim
 
 log = logging.getLogger(__name__)
 LOOK_S = 0.2
 # Even with no change in sight, since a refused eviction or a volume may have come right.
 LOOK_AGAIN_S = 5
+LONGEST_BREAK_S = 1
+# How often a pod is told that disruption budgets are in its way.
+TELL_AGAIN_S = 600
 # Each plan that fails a check rules out a node or a victim.
 MAX_PLANS = 12
 NODES_PREPARED_AT_ONCE = 25
@@ -46,11 +49,12 @@ class Preemptor:
         self._pool, self._evictions, self._events, self._setbacks = pool, evictions, events, setbacks
         self._still_leading, self._new_vetting, self._offered = still_leading, new_vetting, offered
         self._vain = VainBids(pool.clock)
+        self._told_at: dict[object, float] = {}
 
     def restore(self) -> None:
         """Before a new leader serves: holds again the room that its predecessor may have been making."""
         for bid in islice(self._bids(), MOST_RESTORED):
-            if self._is_open(bid) and (plan := bid.plan()) and not plan.victims:
+            if (plan := self._plan(bid)) and not plan.victims:
                 self._pool.holds.make(plan.rooms, bid.needed, bid.gang)
 
     async def run(self) -> None:
@@ -63,6 +67,8 @@ class Preemptor:
                 seen_version, looked_at = pool.version, pool.clock()
                 if not await self.look():
                     seen_version = -1
+                # Merely going through thousands of bids takes a while.
+                await asyncio.sleep(min((pool.clock() - looked_at) * 4, LONGEST_BREAK_S))
 
     async def look(self) -> bool:
         """Returns False if some bid was left for later."""
@@ -82,6 +88,7 @@ class Preemptor:
                 await self._try(bid)
             elif self._is_open(bid):
                 hopeless.add(likeness)
+                self._tell_of_budgets(bid)
                 self._vain.note(likeness, pool.clock() - began)
                 await asyncio.sleep(0)
         return complete
@@ -107,8 +114,10 @@ class Preemptor:
                 continue
             if not pool.planner.could_displace(claim):
                 powerless.add(rank)
-            elif bid := bid_of(pool, member):
-                gangs_seen |= {bid.gang} - {None}
+                continue
+            if (gang := pool.books.gang_of(claim)) and pool.groups.state(gang).needed:
+                gangs_seen.add(gang)
+            if bid := bid_of(pool, member):
                 bid.barred_nodes |= self._setbacks.shunned(bid.key) | self._vain.barred_nodes(bid.key)
                 bid.spared |= self._evictions.spared()
                 yield bid
@@ -123,11 +132,31 @@ class Preemptor:
         unchanged = bid.gang is None or pool.groups.state(bid.gang).needed == bid.needed
         return unchanged and not deleted and not self._setbacks.is_paused(bid.key)
 
-    def _plan(self, bid: Bid) -> Plan | None:
+    def _plan(self, bid: Bid, *, heed_budgets: bool = True) -> Plan | None:
         if not self._is_open(bid):
             return None
-        with metrics.PREEMPTION.time():
-            return bid.plan()
+        try:
+            with metrics.PREEMPTION.time():
+                return bid.plan(heed_budgets=heed_budgets)
+        except Exception:
+            # What one tenant writes must not stop the placing of everyone's pods, at each start anew.
+            log.exception("planning for %s", bid.members[0].claim.full_name)
+            return None
+
+    def _tell_of_budgets(self, bid: Bid) -> None:
+        now = self._pool.clock()
+        if not self._pool.books.budgets or now - self._told_at.get(bid.key, -TELL_AGAIN_S) < TELL_AGAIN_S:
+            return
+        self._told_at = {key: at for key, at in self._told_at.items() if now - at < TELL_AGAIN_S} | {
+            bid.key: now
+        }
+        plan = self._plan(bid, heed_budgets=False)
+        if budgets := sorted(
+            {"/".join(key) for victim in (plan.victims if plan else ()) for key in victim.budgets}
+        ):
+            named = ", ".join(budgets)
+            message = f"it could displace pods, but PodDisruptionBudget {named} forbids that. Ask its owner."
+            self._events.record("Pod", metadata_of(bid.members[0].claim), "PreemptionBlocked", message)
 
     async def _pursue(self, bid: Bid) -> None:
         """The cluster moves during each check, so only a plan made after the last of them is acted on."""

@@ -7,6 +7,7 @@ from gpupool.scheduling.claim import GangKey
 from gpupool.scheduling.refusal import Refusal
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 10, 600
+PAUSES_SHUNNED = 12
 # A pod's UID, or a gang.
 Key = str | GangKey
 
@@ -16,8 +17,8 @@ class _Setback:
     pause_s: float = FIRST_PAUSE_S / 2
     until: float | None = None
     absent: str = ""
-    # Where pods were evicted in vain. None is evicted there for it again.
-    shunned: set[str] = field(default_factory=set)
+    # The nodes on which pods were evicted in vain, and until when none is evicted there for it again.
+    shunned: dict[str, float] = field(default_factory=dict)
 
 
 class Setbacks:
@@ -30,13 +31,14 @@ class Setbacks:
         setback = self._setbacks.setdefault(key, _Setback())
         setback.pause_s = min(setback.pause_s * 2, LONGEST_PAUSE_S)
         setback.until, setback.absent = self._clock() + setback.pause_s, absent
-        setback.shunned |= shunned
+        setback.shunned |= dict.fromkeys(shunned, self._clock() + setback.pause_s * PAUSES_SHUNNED)
 
     def is_paused(self, key: Key) -> bool:
         return key in self._setbacks and self._setbacks[key].until is not None
 
     def shunned(self, key: Key) -> set[str]:
-        return self._setbacks[key].shunned if key in self._setbacks else set()
+        shunned = self._setbacks[key].shunned if key in self._setbacks else {}
+        return {node for node, until in shunned.items() if self._clock() < until}
 
     def refusal(self, gang: GangKey) -> Refusal | None:
         if not self.is_paused(gang):

@@ -51,19 +51,14 @@ class Term:
     ) -> None:
         self._api, self._events, self._settings = api, events, settings
         self._stamper = Stamper(api)
-        pool = self.pool = Pool(
-            settings.placement,
-            settings.admission.scheduler_name,
-            clock,
-            cpu_only_victims=settings.preemption.cpu_only_victims,
-        )
+        pool = self.pool = Pool(settings, clock)
         setbacks, evictions = Setbacks(clock), Evictions(api, pool, events)
         self._gangs = Gangs(pool, setbacks)
         self.binder = Binder(api, pool, self._stamper, still_leading)
         self.waiting = WaitingRoom(pool, self._gangs, self._stamper, events)
         answers = Filter(pool, self._gangs, self.waiting)
         self.filter, self.rank = answers.filter, answers.rank
-        self.usher = Usher(api, pool, self.waiting, setbacks)
+        self.usher = Usher(api, pool, self.waiting, setbacks, events)
         self.preemptor = Preemptor(
             pool,
             evictions,
@@ -74,7 +69,7 @@ class Term:
             self.waiting.offered,
         )
         self.broken_gangs = BrokenGangs(pool, evictions, still_leading)
-        self.evictor = OverrunEvictor(api, events, pool, settings.evict_over_grant)
+        self.evictor = OverrunEvictor(evictions, events, pool, settings.evict_over_grant)
         self.resizer = Resizer(api, events, pool, settings.placement, still_leading)
         self.serving = asyncio.Event()
 

@@ -4,11 +4,13 @@ import asyncio
 import logging
 
 from gpupool.controller.binder import GATE_S
+from gpupool.controller.evictions import metadata_of
 from gpupool.controller.holds import Hold
 from gpupool.controller.pool import Pool
 from gpupool.controller.setbacks import Setbacks
 from gpupool.controller.waiting import WaitingRoom
 from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.events import EventRecorder
 from gpupool.kube.objects import Pod
 
 log = logging.getLogger(__name__)
@@ -19,7 +21,10 @@ PATIENCE_S = 10
 
 
 class Usher:
-    def __init__(self, api: ApiClient, pool: Pool, waiting: WaitingRoom, setbacks: Setbacks) -> None:
+    def __init__(
+        self, api: ApiClient, pool: Pool, waiting: WaitingRoom, setbacks: Setbacks, events: EventRecorder
+    ) -> None:
+        self._events = events
         self._api, self._pool, self._waiting, self._setbacks = api, pool, waiting, setbacks
         self._called_at: dict[Hold, float] = {}
         self._nominated: dict[str, str] = {}
@@ -37,7 +42,7 @@ class Usher:
 
     async def look(self) -> None:
         pool, now = self._pool, self._pool.clock()
-        pool.departures.mark_the_overdue()
+        pool.departures.follow_the_clock()
         if self._setbacks.end_pauses(pool.unbound, pool.groups.keys):
             pool.note_chance()
         changed, self._reviewed_version = pool.version != self._reviewed_version, pool.version
@@ -64,7 +69,8 @@ class Usher:
         tenancies = self._pool.books.tenancies
         absent = [tenancies[uid] for uid in sorted(hold.members - hold.at_gate)]
         if absent and not hold.opened:
-            log.warning("giving up the room held for %s, which did not come", absent[0].claim.full_name)
+            message = f"room was held for it on {absent[0].node}, but kube-scheduler did not accept it there"
+            self._events.record("Pod", metadata_of(absent[0].claim), "RoomGivenUp", message)
             # One that has passed the filter is only slow: waiting for a volume, say.
             in_vain = {room.node for room in self._pool.holds.rooms(hold)} if hold.preempting else set()
             self._setbacks.note(hold.gang or absent[0].claim.uid, absent[0].claim.name, in_vain)

@@ -26,6 +26,8 @@ REPEAT_EVENT_S, LONGEST_REPEAT_EVENT_S = 60, 1800
 # kube-scheduler tries every refused pod again at any event, and writes each new reason to the pod.
 # With more pods than this waiting, retries are paced, and a reason is kept until its event is due again.
 FEW_WAITERS = 20
+# Every gang and every preemptor goes through these.
+PASSING = ("GangIncomplete", "GangStarting", "WaitingForVictims")
 
 
 @dataclass
@@ -62,7 +64,8 @@ class WaitingRoom:
         if recent and recent.told.code == refusal.code:
             waiter.told_at = recent.told_at
         else:
-            self._events.record("Pod", pod.metadata, refusal.code, refusal.detail)
+            warning = refusal.code not in PASSING
+            self._events.record("Pod", pod.metadata, refusal.code, refusal.detail, warning=warning)
         return refusal
 
     def reason(self, pod_uid: str) -> str | None:
@@ -104,7 +107,10 @@ class WaitingRoom:
         with ExitStack() as what_if:
             for waiter in sorted(self._waiters.values(), key=_queue_order):
                 claim = waiter.claim
-                if claim.uid in pool.books.tenancies or claim.gang in tried:
+                hold = pool.holds.of(claim.uid)
+                # Room that is free now is better than room that victims have yet to leave.
+                movable = hold is not None and not hold.ready and not hold.at_gate
+                if (claim.uid in pool.books.tenancies and not movable) or claim.gang in tried:
                     continue
                 if gang := self._gangs.must_start_together(claim):
                     tried.add(gang)
@@ -112,14 +118,14 @@ class WaitingRoom:
                         starting[gang] = rooms
                         what_if.enter_context(pool.books.supposing(rooms))
                 elif not waiter.woken and (asked := self._likeness(waiter)) not in tried:
-                    if grant := pool.allotter.place(claim, waiter.nodes):
-                        what_if.enter_context(
-                            pool.books.supposing([Tenancy(claim, grant.node, grant, Stage.HELD)])
-                        )
+                    if room := self._room_for(waiter):
+                        what_if.enter_context(pool.books.supposing([room]))
                         fitting.append(waiter.pod)
                     else:
                         tried.add(asked)
         for gang, rooms in starting.items():
+            if earlier := pool.holds.of_gang(gang):
+                pool.holds.drop(earlier)
             self._gangs.start(gang, rooms)
         await asyncio.gather(*map(self.call, fitting))
         return len(fitting)
@@ -140,14 +146,28 @@ class WaitingRoom:
         if waiter:
             waiter.woken = woken
 
+    def _room_for(self, waiter: _Waiter) -> Tenancy | None:
+        with self._pool.books.supposing(gone=[waiter.claim.uid]):
+            grant = self._pool.allotter.place(waiter.claim, waiter.nodes)
+        return Tenancy(waiter.claim, grant.node, grant, Stage.HELD) if grant else None
+
     def _rooms_for_gang(self, gang: GangKey, *, supposing: bool) -> list[Tenancy]:
-        rooms = None if self._pool.holds.of_gang(gang) else self._gangs.rooms(gang, remember=not supposing)
+        hold = self._pool.holds.of_gang(gang)
+        if hold and (hold.ready or hold.at_gate):
+            return []
+        with self._pool.books.supposing(gone=hold.members if hold else ()):
+            rooms = self._gangs.rooms(gang, remember=not (supposing or hold))
         return rooms if isinstance(rooms, list) else []
 
     def _likeness(self, waiter: _Waiter) -> object:
         claim = waiter.claim
         limited = claim.namespace in self._pool.books.quotas.namespaces
-        return claim.request, waiter.nodes.tobytes(), limited and claim.namespace
+        return (
+            claim.request,
+            waiter.nodes.tobytes(),
+            limited and claim.namespace,
+            claim.uid in self._pool.holds and claim.uid,
+        )
 
 
 def _queue_order(waiter: _Waiter) -> tuple[int, str]:

@@ -54,6 +54,7 @@ class _NodeAffinity(Part, frozen=True):
 
 class _StorageSpec(Part, frozen=True):
     volume_name: str = ""
+    access_modes: tuple[str, ...] = ()
     node_affinity: _NodeAffinity = _NodeAffinity()
 
 

@@ -118,6 +118,7 @@ class PodSpec(Part, frozen=True):
     resources: Resources | None = None
     overhead: Amounts | None = None
     preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
     node_selector: dict[str, str] | None = None
     tolerations: tuple[Toleration, ...] = ()
     affinity: Affinity | None = None

@@ -1,14 +1,14 @@
 """Turns waiting pods into Applicants, with the rules that the pods of one gang have about each other."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpupool.kube.constraints import NO_AFFINITY, PodTerm
 from gpupool.kube.objects import Pod
 from gpupool.picture.node_rules import HOSTNAME, NodeRules
-from gpupool.scheduling.allotting import Applicant, Domains
 from gpupool.scheduling.claim import Claim
+from gpupool.scheduling.lineups import Applicant, Domains, Spread
 
 
 class Unbound(NamedTuple):
@@ -34,15 +34,31 @@ def applicants(rules: NodeRules, members: Sequence[Unbound]) -> list[Applicant]:
 
     pods = [each.pod for each in members]
     wary = [pod for pod in pods if pod.host_ports or _terms(pod, against=True)]
+    spreads: dict[object, Spread] = {}
     return [
         Applicant(
             each.claim,
             rules.allowed(each.pod),
             _apart(rules, each.pod, pods, wary),
             _together(rules, each.pod),
+            list(_spreads(rules, each.pod, pods, spreads)) if len(pods) > 1 else (),
         )
         for each in sorted(members, key=order)
     ]
+
+
+def _spreads(
+    rules: NodeRules, pod: Pod, gang: Sequence[Pod], known: dict[object, Spread]
+) -> Iterator[Spread]:
+    for constraint in pod.spec.topology_spread_constraints:
+        term = PodTerm(constraint.topology_key, constraint.label_selector)
+        if constraint.when_unsatisfiable == "DoNotSchedule" and _selects(term, pod, pod):
+            if (key := (repr(constraint), rules.allowed(pod))) not in known:
+                counted = frozenset(each.metadata.uid for each in gang if _selects(term, pod, each))
+                known[key] = Spread(
+                    rules.spread_domains(pod, term.topology_key), constraint.max_skew, counted
+                )
+            yield known[key]
 
 
 def _apart(

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 from gpupool.picture.applicants import Unbound
 from gpupool.picture.picture import Picture
 from gpupool.picture.vetting import Vetting
-from gpupool.scheduling.allotting import Applicant
+from gpupool.scheduling.allotting import has_host_room
 from gpupool.scheduling.claim import GangKey, Stage
+from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.preemption.planner import Plan
 
 
@@ -36,7 +37,7 @@ class Bid:
         nodes = self.picture.rules.allowed(pod)
         return claim.namespace, claim.priority, claim.request, claim.host, nodes, frozenset(self.barred_nodes)
 
-    def plan(self) -> Plan | None:
+    def plan(self, *, heed_budgets: bool = True) -> Plan | None:
         picture = self.picture
         barred = self.barred_nodes | picture.closed_nodes().keys()
 
@@ -45,14 +46,24 @@ class Bid:
             return replace(member, nodes=nodes - barred if barred else nodes)
 
         return picture.planner.plan(
-            list(map(narrowed, picture.applicants(self.members))), self.needed, self.spared
+            list(map(narrowed, picture.applicants(self.members))),
+            self.needed,
+            self.spared,
+            heed_budgets=heed_budgets,
         )
 
     async def narrow(self, vetting: Vetting, offered: dict[str, Collection[str]]) -> None:
-        """By volumes and rules about other pods. In doubt, only where kube-scheduler `offered`."""
+        """By volumes and rules about other pods, and by the nodes that kube-scheduler `offered` each pod."""
         for member in self.members:
-            reach, uid = await vetting.reach(member.pod), member.claim.uid
-            self._reach[uid] = reach.nodes.intersection(offered.get(uid, ())) if reach.doubt else reach.nodes
+            reach, claim = await vetting.reach(member.pod), member.claim
+            unoffered = reach.nodes.difference(offered.get(claim.uid, ()))
+            if not reach.doubt:
+                # Where victims could not be what kube-scheduler objects to, it knows of something else.
+                needs = () if reach.has_other_needs else unoffered
+                unoffered = frozenset(
+                    node for node in needs if has_host_room(self.picture.books, node, claim.host)
+                )
+            self._reach[claim.uid] = reach.nodes - unoffered
             self.spared |= reach.peers
 
     def is_vetted(self, plan: Plan) -> bool:
@@ -92,7 +103,7 @@ def bid_of(picture: Picture, member: Unbound) -> Bid | None:
     state = picture.groups.state(gang) if gang else None
     if state is None or not state.needed:
         return Bid(picture, [member])
-    members = picture.waiting(state.waiting)
-    if not state.is_complete or not all(each.claim.may_preempt for each in members):
+    members = picture.waiting(state.waiting) if state.is_complete else []
+    if not members or not all(each.claim.may_preempt for each in members):
         return None
     return Bid(picture, members, state.needed, gang)

@@ -32,6 +32,7 @@ def claim_of(pod: Pod, request: Request, *, cpu_only_victims: bool = False) -> C
         created=metadata.creation_timestamp or "",
         gang=(namespace, group) if group and evictable else None,
         labels=_shared(tuple(metadata.labels.items())) if evictable else NO_ENTRIES,
+        grace_s=pod.spec.termination_grace_period_seconds,
         may_preempt=pod.spec.preemption_policy != "Never",
         evictable=evictable,
     )

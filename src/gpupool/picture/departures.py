@@ -8,40 +8,47 @@ from gpupool.scheduling.claim import Stage
 
 # A pod still there this long after its grace period has lost its node, or waits on a finalizer.
 OVERDUE_S = 30
+LONGEST_GRACE_S = 600
 
 
 class Departures:
-    def __init__(self, books: Books, clock: Callable[[], float]) -> None:
-        self._books, self._clock = books, clock
+    """A pod with more than `longest_grace_s` to go counts as running: an eviction would shorten that."""
+
+    def __init__(self, books: Books, clock: Callable[[], float], longest_grace_s: int) -> None:
+        self._books, self._clock, self.longest_grace_s = books, clock, longest_grace_s
         self._due: dict[str, float] = {}
         # Being evicted, which the watch has yet to show.
         self._expected: set[str] = set()
 
     def stage_of(self, pod: Pod) -> Stage:
         uid = pod.metadata.uid
-        if not pod.metadata.deletion_timestamp:
-            return Stage.LEAVING if uid in self._expected else Stage.BOUND
-        self._expected.discard(uid)
-        due = self._due.setdefault(
-            uid, self._clock() + pod.metadata.deletion_grace_period_seconds + OVERDUE_S
-        )
-        return Stage.LEAVING if self._clock() < due else Stage.STUCK
+        if pod.metadata.deletion_timestamp:
+            due = self._clock() + pod.metadata.deletion_grace_period_seconds
+            self._due[uid] = min(due, self._due.get(uid, due))
+        return self._stage(uid)
 
     def expect(self, uid: str) -> None:
         self._expected.add(uid)
-        self._books.restage(uid, Stage.LEAVING)
+        self._books.restage(uid, self._stage(uid))
 
     def call_off(self, uid: str) -> None:
         if uid in self._expected:
             self._expected.remove(uid)
-            self._books.restage(uid, Stage.BOUND)
+            self._books.restage(uid, self._stage(uid))
 
     def forget(self, uid: str) -> None:
         self._due.pop(uid, None)
         self._expected.discard(uid)
 
-    def mark_the_overdue(self) -> None:
-        now = self._clock()
-        for uid, due in self._due.items():
-            if now >= due:
-                self._books.restage(uid, Stage.STUCK)
+    def follow_the_clock(self) -> None:
+        for uid in self._due:
+            if (tenancy := self._books.tenancies.get(uid)) and tenancy.stage is not (
+                stage := self._stage(uid)
+            ):
+                self._books.restage(uid, stage)
+
+    def _stage(self, uid: str) -> Stage:
+        left_s = self._due[uid] - self._clock() if uid in self._due else None
+        if left_s is None or left_s > self.longest_grace_s:
+            return Stage.LEAVING if uid in self._expected else Stage.BOUND
+        return Stage.LEAVING if left_s > -OVERDUE_S else Stage.STUCK

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from gpupool.model.sizes import count_of
 from gpupool.picture.groups import GangState
 from gpupool.picture.picture import Picture
-from gpupool.scheduling.allotting import Applicant, has_host_room
+from gpupool.scheduling.allotting import has_host_room
 from gpupool.scheduling.claim import GangKey, Tenancy
+from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.refusal import Refusal
 
 
@@ -18,7 +19,7 @@ def incomplete(key: GangKey, state: GangState) -> Refusal | None:
             "PodGroupMissing", f"there is no PodGroup {name} in the namespace {namespace}. {step}."
         )
     if missing := max(state.needed - len(state.waiting), 0):
-        have = f"needs {count_of(state.size, 'pod')}, and {state.size - missing} are there"
+        have = f"needs {count_of(state.size, 'pod')}, and has {state.size - missing}"
         return Refusal(
             "GangIncomplete", f"its gang {name} {have}. Create the other {missing}, or lower minMember."
         )
@@ -51,6 +52,6 @@ def _obstacle(picture: Picture, member: Applicant, rooms: Sequence[Tenancy]) -> 
         return Refusal("", "the nodes that have the cards lack the CPU or memory. Ask for less of those.")
     if nodes != member.nodes and picture.allotter.place(claim, member.nodes):
         return Refusal(
-            "", "fits only beside a pod that its anti-affinity or host ports keep it from. Relax those."
+            "", "fits only beside a pod that its anti-affinity, spread or ports rule out. Relax those."
         )
     return picture.explain(claim, nodes)

@@ -9,6 +9,9 @@ from gpupool.kube.pod_groups import PodGroup
 from gpupool.model.names import MIN_AVAILABLE_LABEL, VOLCANO_MIN_MEMBER_ANNOTATION
 from gpupool.scheduling.claim import GangKey
 
+# Any tenant can write any number.
+LARGEST_GANG = 1_000_000
+
 
 class _Standing(Enum):
     WAITING = auto()  # for cards
@@ -65,7 +68,7 @@ class PodGroups:
 
     def group_changed(self, group: PodGroup) -> None:
         key = group.metadata.namespace, group.metadata.name
-        self._declared.setdefault(key, {})[group.metadata.uid] = group.size
+        self._declared.setdefault(key, {})[group.metadata.uid] = min(group.size, LARGEST_GANG)
         self._resize(key)
 
     def group_removed(self, group: PodGroup) -> None:
@@ -134,6 +137,6 @@ def _stated_size(pod: Pod) -> int | None:
         VOLCANO_MIN_MEMBER_ANNOTATION, ""
     )
     try:
-        return max(int(text), 1)
+        return min(max(int(text), 1), LARGEST_GANG)
     except ValueError:
         return None

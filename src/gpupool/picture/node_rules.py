@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gpupool.kube.constraints import NO_AFFINITY, Taint
 from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Pod
-from gpupool.scheduling.allotting import Domains
+from gpupool.scheduling.lineups import Domains
 
 HOSTNAME = "kubernetes.io/hostname"
 REMEMBERED_RULES = 256
@@ -79,3 +79,9 @@ class NodeRules:
             labelled = ((name, traits.labels.get(topology_key)) for name, traits in self._traits.items())
             self._domains[topology_key] = {name: value for name, value in labelled if value is not None}
         return self._domains[topology_key]
+
+    def spread_domains(self, pod: Pod, topology_key: str) -> Domains:
+        """As kube-scheduler counts them by default: with the pod's node affinity, and blind to taints."""
+        return {
+            node: value for node, value in self.domains(topology_key).items() if self.is_selected(pod, node)
+        }

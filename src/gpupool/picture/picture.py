@@ -22,13 +22,14 @@ from gpupool.model.request import NO_CARDS, Request
 from gpupool.picture.agents import AgentLiveness
 from gpupool.picture.applicants import Unbound, applicants
 from gpupool.picture.claims import claim_of, request_of
-from gpupool.picture.departures import Departures
+from gpupool.picture.departures import LONGEST_GRACE_S, Departures
 from gpupool.picture.groups import PodGroups
 from gpupool.picture.node_rules import NodeRules
-from gpupool.scheduling.allotting import Allotter, Applicant
+from gpupool.scheduling.allotting import Allotter
 from gpupool.scheduling.books import Books, Budget
 from gpupool.scheduling.claim import Claim, Tenancy
 from gpupool.scheduling.ledger import Ledger
+from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.placer import Nodes, Placer
 from gpupool.scheduling.preemption.planner import Planner
 from gpupool.scheduling.refusal import Refusal
@@ -47,6 +48,7 @@ class Picture:
         clock: Callable[[], float] = time.monotonic,
         *,
         cpu_only_victims: bool = False,
+        longest_grace_s: int = LONGEST_GRACE_S,
     ) -> None:
         self.settings, self.clock = settings, clock
         self._scheduler_name, self._cpu_only_victims = scheduler_name, cpu_only_victims
@@ -59,7 +61,7 @@ class Picture:
         self.agents = AgentLiveness(self._reopened, clock)
         self.rules = NodeRules()
         self.groups = PodGroups(self.books.gang_sizes, self.note_chance)
-        self.departures = Departures(self.books, clock)
+        self.departures = Departures(self.books, clock, longest_grace_s)
         self.unbound: dict[str, Unbound] = {}
         self._other_changes = 0
         self._unreadable_grants: dict[str, str] = {}

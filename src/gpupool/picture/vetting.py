@@ -31,6 +31,8 @@ class Reach:
     peers: set[str] = field(default_factory=set)
     # Set if it depends on something that only kube-scheduler can judge.
     doubt: str | None = None
+    # Whether it asks for something besides cards, CPU and RAM that a victim could give back.
+    has_other_needs: bool = False
 
 
 class Vetting:
@@ -44,6 +46,8 @@ class Vetting:
     async def reach(self, pod: Pod) -> Reach:
         reach = Reach(self._rules.allowed(pod))
         await self._follow_volumes(pod, reach)
+        others = (await self._demands_of(pod)).requests.keys() - self._not_counted - {"pods"}
+        reach.has_other_needs = bool(others or pod.host_ports)
         affinity = pod.spec.affinity or NO_AFFINITY
         for term in affinity.pod_anti_affinity.required:
             reach.nodes -= self._sharing_a_domain(term, await self._selected(pod, term))
@@ -99,6 +103,8 @@ class Vetting:
                 if not claim.spec.volume_name:
                     reach.doubt = f"its PersistentVolumeClaim {name} is not bound"
                     continue
+                if claim.metadata.deletion_timestamp or "ReadWriteOncePod" in claim.spec.access_modes:
+                    reach.doubt = f"its PersistentVolumeClaim {name} may not be free for it"
                 bound = await self._api.get(f"/api/v1/persistentvolumes/{claim.spec.volume_name}", Storage)
             except ApiError as error:
                 if not error.not_found:
@@ -129,12 +135,8 @@ class Vetting:
         return {node for node, value in domains.items() if value in values}
 
     async def _within_skew(self, pod: Pod, constraint: SpreadConstraint) -> set[str]:
-        term, rules = PodTerm(constraint.topology_key, constraint.label_selector), self._rules
-        domains = {
-            node: value
-            for node, value in rules.domains(term.topology_key).items()
-            if rules.is_selected(pod, node)
-        }
+        term = PodTerm(constraint.topology_key, constraint.label_selector)
+        domains = self._rules.spread_domains(pod, term.topology_key)
         peers = [each for each in await self._selected(pod, term) if not each.metadata.deletion_timestamp]
         counts, values = Counter(domains.get(each.spec.node_name) for each in peers), set(domains.values())
         fewest = (

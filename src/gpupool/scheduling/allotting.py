@@ -1,8 +1,7 @@
 """Places a pod within its namespace's ceilings, and the pods of a gang together."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -12,35 +11,11 @@ from gpupool.model.request import Request
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.card_filter import accepts_model
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
+from gpupool.scheduling.lineups import Applicant, lineups
 from gpupool.scheduling.placer import Nodes
 from gpupool.scheduling.quotas import Excess
 
 Find = Callable[[Request, Nodes, Host], Grant | None]
-# For a topology key, the value that each node has.
-Domains = Mapping[str, str]
-
-
-@dataclass(frozen=True)
-class Applicant:
-    """A pod with no node, and the nodes that would have it if they had the room."""
-
-    claim: Claim
-    nodes: frozenset[str]
-    # By the UID of another pod of its gang: the topologies in which the two may not share a domain.
-    apart: Mapping[str, Sequence[Domains]] = field(default_factory=dict)
-    # The topology in one domain of which its whole gang must be.
-    together: Domains | None = None
-
-    def nodes_beside(self, placed: Collection[Tenancy]) -> frozenset[str]:
-        taken: dict[int, tuple[Domains, set[str]]] = {}
-        for other in placed:
-            for domains in self.apart.get(other.claim.uid, ()):
-                if other.node in domains:
-                    taken.setdefault(id(domains), (domains, set()))[1].add(domains[other.node])
-        nodes = self.nodes
-        for domains, values in taken.values():
-            nodes = frozenset(node for node in nodes if domains.get(node) not in values)
-        return nodes
 
 
 class Allotter:
@@ -86,8 +61,8 @@ class Allotter:
     def place_gang(self, members: Sequence[Applicant], needed: int) -> list[Tenancy]:
         """Room for as many as fit, which may be fewer than `needed`: then nobody is to get any."""
         best: list[Tenancy] = []
-        for confined in confinements(self._books, members):
-            if len(placed := self._place_each(confined)) > len(best):
+        for lineup in lineups(self._books, members):
+            if len(placed := self._place_each(lineup)) > len(best):
                 best = placed
             if len(best) >= needed:
                 break
@@ -118,26 +93,6 @@ def covers(free: Host, asked: Host) -> bool:
     """As in kube-scheduler, a pod that asks for no CPU or no RAM fits on a node that has overdrawn it."""
     enough_cpu = not asked.cpu_milli or asked.cpu_milli <= free.cpu_milli
     return enough_cpu and (not asked.memory_mib or asked.memory_mib <= free.memory_mib)
-
-
-def confinements(books: Books, members: Sequence[Applicant]) -> Iterator[Sequence[Applicant]]:
-    """The gang kept to each domain in turn, if it must stay within one."""
-    domains = next((member.together for member in members if member.together is not None), None)
-    if domains is None:
-        yield members
-        return
-    gang = members[0].claim.gang
-    settled = (
-        {domains.get(each.node) for each in books.in_gang(gang) if each.stage is Stage.BOUND}
-        if gang
-        else set()
-    )
-    nodes_by_value: dict[str, set[str]] = {}
-    for node, value in domains.items():
-        if value in settled or not settled:
-            nodes_by_value.setdefault(value, set()).add(node)
-    for _, nodes in sorted(nodes_by_value.items()):
-        yield [Applicant(each.claim, each.nodes & nodes, each.apart) for each in members]
 
 
 def _barring(request: Request, models: Collection[str]) -> Request:

@@ -22,6 +22,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     created: str = ""
     gang: GangKey | None = None
     labels: dict[str, str] = {}
+    grace_s: int = 30
     may_preempt: bool = True
     # False for a pod that would only come back, or that the cluster cannot do without.
     evictable: bool = True

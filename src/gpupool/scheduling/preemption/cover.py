@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from math import comb
 
-from gpupool.scheduling.preemption.rights import Victim, cost_of
+from gpupool.scheduling.preemption.victims import Victim, cost_of
 
 Test = Callable[[Sequence[Victim]], bool]
 # Every set of a size is tried while there are no more than this. A card with seven tenants stays exact.

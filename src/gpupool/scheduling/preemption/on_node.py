@@ -13,7 +13,8 @@ from gpupool.scheduling.card_filter import accepts
 from gpupool.scheduling.claim import Stage
 from gpupool.scheduling.node_search import hardest_first, share_of
 from gpupool.scheduling.preemption.cover import Test, cheapest_cover, without_needless
-from gpupool.scheduling.preemption.rights import Cost, Rights, Victim, cost_of
+from gpupool.scheduling.preemption.rights import Rights
+from gpupool.scheduling.preemption.victims import Cost, Victim, cost_of
 from gpupool.scheduling.quotas import STAYING
 from gpupool.scheduling.settings import PlacementSettings
 

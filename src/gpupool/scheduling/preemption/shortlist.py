@@ -9,8 +9,9 @@ import numpy as np
 
 from gpupool.model.host import LARGEST_AMOUNT, Host
 from gpupool.scheduling.card_filter import accepts_model
-from gpupool.scheduling.preemption.rights import NO_PRIORITY, Rights
+from gpupool.scheduling.preemption.rights import Rights
 from gpupool.scheduling.preemption.table import CardRow, Mask, Numbers, Table, Tables, TenantRow
+from gpupool.scheduling.preemption.victims import NO_PRIORITY
 
 # With more priorities than this among the victims, some are tried together.
 MAX_TIERS = 6
