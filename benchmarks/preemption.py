@@ -10,13 +10,14 @@ import time
 
 import click
 
+from gpupool.model.budget import Budget
 from gpupool.model.card import Card
 from gpupool.model.grant import CardShare, ContainerGrant, Grant
 from gpupool.model.host import Host
 from gpupool.model.quota import CARD, Bound, Quota
 from gpupool.model.request import ContainerRequest, Request
 from gpupool.model.selector import Selector
-from gpupool.scheduling.books import Books, Budget
+from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.lineups import Applicant

@@ -21,7 +21,7 @@ placement:
 preemption:
   # By PriorityClass, and to take back a lent guarantee; see docs/teams.md.
   enabled: true
-  # Also evict pods of lower priority that hold no card, for their CPU and RAM.
+  # Also evict pods of lower priority that hold no card and use gpupool's scheduler, for their CPU and RAM.
   cpuOnlyVictims: false
   # A victim gets its own grace period, up to this.
   maxGraceSeconds: 600

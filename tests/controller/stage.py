@@ -80,6 +80,13 @@ class Stage:
         }
         self.touch(name)
 
+    def add_cpu_pod(self, name, **fields):
+        """Another scheduler's."""
+        self.add(name, None, **fields)
+        self.pods[name]["spec"]["containers"][0]["resources"]["limits"] = {}
+        self.term.pod_removed(self.pod(name))
+        self.touch(name)
+
     def add_gang(self, name, size, asks, **fields):
         for number in range(size):
             self.add(f"{name}-{number}", asks, gang=(name, size), **fields)
@@ -157,7 +164,8 @@ class Stage:
         queue.sort(key=lambda name: -self.pods[name]["spec"].get("priority", 0))
         self._queued = set(queue[most:]) if most else set()
         for name in queue[:most]:
-            pod = self.pod(name)
+            if not (pod := self.pod(name)).asks_for_cards:
+                continue
             offered = [node for node in self.nodes if self._passes(pod, node)]
             outcome = self.term.filter(pod, offered) if offered else Refusal("KubeScheduler", "")
             if isinstance(outcome, Refusal):
@@ -234,6 +242,7 @@ class Stage:
         self.bindings_left = self.bindings_left and self.bindings_left - 1
         stored = self.pods[pod.metadata.name]
         stored["spec"]["nodeName"] = body["target"]["name"]
+        stored["status"] = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
         stored["metadata"]["annotations"] |= body["metadata"]["annotations"]
         return self.touch(pod.metadata.name)
 
@@ -241,6 +250,7 @@ class Stage:
         dry_run = "dryRun" in options
         name, key = pod.metadata.name, (pod.metadata.namespace, pod.metadata.labels.get("app"))
         allowed = self.budgets[key].status.disruptions_allowed if key in self.budgets else None
+        allowed = allowed if pod.status.phase == "Running" else None
         if allowed == 0 or (name in self.unevictable and not dry_run):
             raise ApiError(429, "it would violate the pod's disruption budget")
         if not dry_run:

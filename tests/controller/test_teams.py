@@ -163,6 +163,62 @@ async def test_a_pod_is_told_which_disruption_budget_is_in_its_way():
     assert stage.events.count(("urgent", "PreemptionBlocked")) == 1
 
 
+@pytest.mark.parametrize(
+    ("rival", "evicts"),
+    [({"cpu": 6}, False), ({"cpu": 2}, True), ({"cpu": 6, "nodeSelector": {"zone": "far"}}, True)],
+)
+async def test_nobody_is_evicted_for_cpu_that_another_schedulers_pod_would_take(rival, evicts):
+    stage = await Stage(a=1).lead()
+    stage.add("low", CARD, cpu=8)
+    await stage.settle()
+    stage.add_cpu_pod("rival", **rival)
+    stage.add("urgent", CARD, cpu=4, **HIGH)
+    await stage.settle()
+    assert (bool(stage.evicted), ("urgent", "PreemptionBlocked") in stage.events) == (evicts, not evicts)
+
+
+@pytest.mark.parametrize("rival_is_bound", [True, False])
+async def test_a_preemptor_does_not_race_a_late_rival_to_the_kubelet(rival_is_bound):
+    stage = await Stage(a=1).lead()
+    stage.add("low", CARD, cpu=8)
+    await stage.settle()
+    stage.add("urgent", CARD, cpu=4, **HIGH)
+    await stage.settle(victims_end=False)
+    stage.add_cpu_pod("rival", cpu=6)
+    await stage.settle()
+    assert not stage.bound()
+    if rival_is_bound:
+        stage.pods["rival"]["spec"]["nodeName"] = "a"
+        stage.touch("rival")
+    await stage.step(2)
+    await stage.settle()
+    assert stage.bound() == {"rival" if rival_is_bound else "urgent"}
+
+
+async def test_a_budget_does_not_shield_a_pod_that_never_started():
+    stage = await Stage(a=1).lead()
+    stage.set_budget("team", "web", 0)
+    stage.add("stuck", CARD, labels={"app": "web"})
+    await stage.settle()
+    stage.pods["stuck"]["status"] = {}
+    stage.touch("stuck")
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle()
+    assert stage.bound() == {"urgent"}
+
+
+async def test_a_broken_gang_is_not_evicted_in_part():
+    stage = await Stage(a=2).lead()
+    stage.set_budget("team", "web", 1)
+    for number in range(2):
+        stage.add(f"job-{number}", CARD, gang=("job", 2), labels={"app": "web"})
+    await stage.settle()
+    stage.add("job-2", CARD, gang=("job", 3))
+    for seconds in (0, 61):
+        await stage.step(seconds)
+    assert (stage.term.broken_gangs.broken(), stage.evicted) == ([("team", "job")], [])
+
+
 async def test_a_gang_of_an_absurd_size_harms_nobody():
     stage = await full(a=1)
     stage.pods["low-0"]["metadata"]["labels"] = {POD_GROUP_LABELS[0]: "job", MIN_AVAILABLE_LABEL: "9" * 400}
@@ -247,9 +303,7 @@ async def test_on_nodes_short_of_cpu_victims_go_only_where_the_pod_could_run(
 ):
     stage = await Stage(a=1, b=1).lead()
     stage.others = objects
-    stage.add("web", None, labels={"app": "web"}, nodeName="a", **neighbour)
-    stage.pods["web"]["spec"]["containers"][0]["resources"]["limits"] = {}
-    stage.touch("web")
+    stage.add_cpu_pod("web", labels={"app": "web"}, nodeName="a", **neighbour)
     for node, priority in [("a", 1), ("b", 2)]:
         stage.add(f"on-{node}", CARD, cpu=8, priority=priority)
         stage.term.filter(stage.pod(f"on-{node}"), [node])

@@ -39,7 +39,7 @@ class Api:
 
     def add(self, name, card, labels=None, owned=True):
         granted = Grant(node="a", containers=(container_grant(UUIDS[card], 100),))
-        self.pods[name] = pod_json(name, granted=granted)
+        self.pods[name] = pod_json(name, granted=granted, status={"phase": "Running"})
         owners = [{"kind": "Job", "name": "job", "controller": True}] if owned else []
         self.pods[name]["metadata"] |= {"labels": labels or {}, "ownerReferences": owners}
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpupool.model.budget import Budget
 from gpupool.model.request import CardFilter
 from gpupool.model.selector import Selector
 from gpupool.scheduling.allotting import has_host_room
-from gpupool.scheduling.books import Budget
 from gpupool.scheduling.claim import Stage, Tenancy
 from gpupool.scheduling.node_search import fit_on_node
 from tests.scheduling.teams import SETTINGS, Teams, bound

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from gpupool.kube.objects import Pod
 from gpupool.model.sizes import count_of, format_mib
 from gpupool.picture.gang_verdict import incomplete
 from gpupool.scheduling.allotting import has_host_room
-from gpupool.scheduling.books import Books, Budget
+from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Tenancy
 from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.node_search import fit_on_node
@@ -170,8 +169,7 @@ def _hindrances(trial: Trial, lineup: Lineup) -> Iterator[Cause]:
     lineup_willing = with_fields(lineup, members=willing)
     fit: Fit | None = trial.plan(lineup_willing)
     if fit is None and books.budgets:
-        with _no_budgets(books):
-            fit = trial.plan(lineup_willing)
+        fit = trial.plan(lineup_willing, heed_budgets=False)
         keys = sorted(
             {key for each in (fit.displaced if fit else ()) for key in books.budgets_of(each.claim)}
         )
@@ -191,16 +189,3 @@ def _hindrances(trial: Trial, lineup: Lineup) -> Iterator[Cause]:
         yield Cause("PreemptionOff", f"it could evict {pods}, but the chart's preemption.enabled is false.")
     elif not all(each.claim.may_preempt for each in lineup.members):
         yield Cause("PreemptionNever", f"it could evict {pods}, but its preemptionPolicy is Never.")
-
-
-@contextmanager
-def _no_budgets(books: Books) -> Iterator[None]:
-    before = books.budgets
-    books.budgets = {
-        namespace: {name: Budget(each.selector, len(books.tenancies)) for name, each in budgets.items()}
-        for namespace, budgets in before.items()
-    }
-    try:
-        yield
-    finally:
-        books.budgets = before

@@ -25,7 +25,7 @@ from gpupool.manifests.documents import parse_documents
 from gpupool.manifests.exported import is_exported_pod
 from gpupool.manifests.malformed import MalformedFileError
 from gpupool.manifests.pod_assembly import Template
-from gpupool.manifests.report import Report, _DocumentCheck
+from gpupool.manifests.report import DocumentCheck, Report
 from gpupool.manifests.sources import STDIN, expand, read_text
 from gpupool.manifests.templates import find_templates, objects_in
 from gpupool.manifests.tree import Document
@@ -71,7 +71,7 @@ def _refusals(files: Files, admission: AdmissionSettings, namespace: str) -> Ite
     for name, documents in files:
         report = Report()
         for document in documents:
-            _DocumentCheck(report, name, document, admission).run()
+            DocumentCheck(report, name, document, admission).run()
         causes = [
             Cause(each.code, f"line {each.line}: {': '.join(filter(None, (each.field, each.detail)))}")
             for each in report.problems

@@ -13,7 +13,7 @@ from gpupool.kube.client import ApiClient
 from gpupool.model.request import Request
 from gpupool.model.sizes import count_of
 from gpupool.scheduling.claim import Stage, Tenancy
-from gpupool.scheduling.refusal import _describe as describe
+from gpupool.scheduling.refusal import describe_ask as describe
 from gpupool.scheduling.shortfall import some
 
 BUDGET_S = 10.0

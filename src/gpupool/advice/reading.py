@@ -81,10 +81,7 @@ class _Reader:
         self._api, self._settings = api, settings
         # The clock stands still, or every agent would fall silent while the Picture is studied.
         self.picture = Picture(
-            settings.placement,
-            settings.admission.scheduler_name,
-            lambda: 0.0,
-            cpu_only_victims=settings.preemption.cpu_only_victims,
+            settings.placement, settings.preemption, settings.admission.scheduler_name, lambda: 0.0
         )
         self.gaps: list[str] = []
         self._ready: list[str] = []

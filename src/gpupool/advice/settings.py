@@ -4,12 +4,7 @@ import msgspec
 
 from gpupool.admission import AdmissionSettings
 from gpupool.kube.release import USUAL_NAMESPACE
-from gpupool.scheduling.settings import PlacementSettings
-
-
-class _Preemption(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    enabled: bool = True
-    cpu_only_victims: bool = False
+from gpupool.scheduling.settings import PlacementSettings, PreemptionSettings
 
 
 class PoolSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -17,7 +12,7 @@ class PoolSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     scheduler_lease: str = "gpupool-scheduler"
     admission: AdmissionSettings = AdmissionSettings()
     placement: PlacementSettings = PlacementSettings()
-    preemption: _Preemption = _Preemption()
+    preemption: PreemptionSettings = PreemptionSettings()
 
     @classmethod
     def of(cls, controller_settings: object) -> "PoolSettings":

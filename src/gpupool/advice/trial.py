@@ -132,7 +132,7 @@ class Trial:
             may_plan = self.settings.preemption.enabled and not any(c.opened_cards for c in lineup.changes)
             return self.plan(lineup) if may_plan else None
 
-    def plan(self, lineup: Lineup) -> Fit | None:
+    def plan(self, lineup: Lineup, *, heed_budgets: bool = True) -> Fit | None:
         """Within `supposing`."""
         planner, members = self.picture.planner, lineup.members
         if not (all(each.claim.may_preempt for each in members) and planner.could_displace(members[0].claim)):
@@ -141,7 +141,7 @@ class Trial:
         open_nodes = {nodes: nodes.difference(closed) for nodes in {each.nodes for each in members}}
         spared = {peer for reach in lineup.reaches.values() for peer in reach.peers}
         narrowed = [with_fields(each, nodes=open_nodes[each.nodes]) for each in members]
-        plan = planner.plan(narrowed, lineup.needed, spared)
+        plan = planner.plan(narrowed, lineup.needed, spared, heed_budgets=heed_budgets)
         return Fit(lineup, plan.rooms, plan.displaced, is_planned=True) if plan else None
 
     @contextmanager
@@ -216,7 +216,8 @@ class Trial:
             going = [*fit.displaced, *(leaving_on(self.picture, [node]) if fit.is_planned else ())]
             try:
                 gone = {each.claim.uid for each in going} | self.case.replaced_uids
-                if objection := await self._vetting.objection(node, arriving, gone):
+                rivalry = self.picture.rivalry(node, arriving, gone) if fit.displaced else None
+                if objection := rivalry or await self._vetting.objection(node, arriving, gone):
                     objections[node] = objection
             except ApiError as error:
                 # Someone who may list nodes need not be allowed to get one, and a node may just have gone.

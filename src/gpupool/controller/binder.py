@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from gpupool.controller import metrics
-from gpupool.controller.holds import Hold
+from gpupool.controller.holds import Hold, Phase
 from gpupool.controller.pool import Pool, Reservation
 from gpupool.controller.stamps import REQUEST_LIFE_S, Stamper, StampRefusedError
 from gpupool.errors import GpupoolError
@@ -72,7 +72,7 @@ class Binder:
             raise GpupoolError("its cards take no pods now; it will be placed again")
         self._pool.holds.arrive(gate, uid)
         await wait_at_most(gate.decided, GATE_S)
-        if not gate.opened:
+        if gate.phase is not Phase.OPEN:
             gate.at_gate.discard(uid)
             raise GpupoolError("the rest of its gang did not get this far; it will be placed again")
         if self._pool.reservations.get(uid) is not reservation:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 
 from gpupool.controller.binder import StillLeading
 from gpupool.controller.evictions import Evictions
@@ -44,8 +45,12 @@ class BrokenGangs:
         return self._pool.holds.of_gang(key) is None and key in self.broken()
 
     async def _evict(self, key: GangKey) -> None:
-        claims = [each.claim for each in self._pool.books.in_gang(key) if each.stage is Stage.BOUND]
-        if not self._evictions.spared().isdisjoint(claim.uid for claim in claims):
+        books = self._pool.books
+        claims = [each.claim for each in books.in_gang(key) if each.stage is Stage.BOUND]
+        # The API server judges one pod at a time, so it would let half a gang go.
+        disruptions = Counter(budget for claim in claims for budget in books.budgets_of(claim))
+        over_budget = any(count > books.disruptions_allowed(budget) for budget, count in disruptions.items())
+        if over_budget or not self._evictions.spared().isdisjoint(claim.uid for claim in claims):
             return
         allowed = await self._evictions.rehearse(claims)
         if len(allowed) == len(claims) and await self._still_leading() and self._is_stranded(key):

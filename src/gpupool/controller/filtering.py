@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gpupool.controller.gangs import Gangs
-from gpupool.controller.holds import Hold
+from gpupool.controller.holds import Hold, Phase
 from gpupool.controller.pool import Pool
 from gpupool.controller.waiting import WaitingRoom
 from gpupool.errors import GpupoolError
@@ -65,6 +65,8 @@ class Filter:
     def _room_for(self, claim: Claim, nodes: Sequence[str]) -> Grant | Refusal | None:
         """None is a plain lack of room, which is costly to put into words."""
         self._gangs.note_offer(claim, nodes)
+        if (hold := self._pool.holds.of(claim.uid)) and hold.is_waiting:
+            self._pool.holds.review(hold)
         if hold := self._pool.holds.of(claim.uid):
             return self._take_up(hold, claim, nodes)
         if (gang := self._gangs.must_start_together(claim)) is None:
@@ -77,32 +79,37 @@ class Filter:
     def _take_up(self, hold: Hold, claim: Claim, nodes: Sequence[str]) -> Grant | Refusal | None:
         pool = self._pool
         room = pool.books.tenancies[claim.uid]
-        waits = Refusal(
-            "WaitingForVictims",
-            f"room is held for it on {room.node}, and is free once the pods leaving have ended.",
-        )
-        if hold.gang and not (hold.ready or (pool.holds.review(hold) and hold.ready)):
-            return waits if hold.members else None
-        if room.node not in nodes and (other := self._room_of_a_twin(hold, room, nodes)):
-            pool.holds.swap(room, other)
+        if (
+            not hold.is_waiting
+            and room.node not in nodes
+            and (twin := self._room_of_a_twin(hold, room, nodes))
+        ):
+            pool.holds.swap(room, twin)
             room = pool.books.tenancies[claim.uid]
-        usable = (
-            room.node in nodes
-            and not pool.closed_reason(room.node)
-            and is_free_now(pool.books, room, pool.settings)
-        )
-        if usable and (hold.gang or hold.preempting):
+        if not hold.is_waiting and room.node in nodes and self._is_usable(room):
             return room.grant
-        with pool.books.supposing(gone=[claim.uid]):
-            grant = pool.place(claim, nodes)
-        if grant or usable:
-            return grant or room.grant
-        if hold.preempting or not hold.ready:
-            return waits
-        if hold.gang and not hold.opened:
+        if grant := self._elsewhere(hold, room, nodes):
+            return grant
+        if hold.preempting or hold.is_waiting:
+            detail = f"room is held for it on {room.node}, and is free once the pods leaving have ended."
+            return Refusal("WaitingForVictims", detail)
+        if hold.gang and hold.phase is Phase.READY:
             # kube-scheduler knows of some obstacle on that node. The next plan takes its word.
             pool.holds.drop(hold)
         return None
+
+    def _is_usable(self, room: Tenancy) -> bool:
+        pool = self._pool
+        return not pool.closed_reason(room.node) and is_free_now(pool.books, room, pool.settings)
+
+    def _elsewhere(self, hold: Hold, room: Tenancy, nodes: Sequence[str]) -> Grant | None:
+        """One pod of a gang is no use while the others wait."""
+        if hold.gang and hold.is_waiting:
+            return None
+        if hold.phase is Phase.SETTLING:
+            nodes = [node for node in nodes if node != room.node]
+        with self._pool.books.supposing(gone=[room.claim.uid]):
+            return self._pool.place(room.claim, nodes)
 
     def _room_of_a_twin(self, hold: Hold, room: Tenancy, nodes: Sequence[str]) -> Tenancy | None:
         """kube-scheduler brings a gang's pods in its own order, and spread or volumes may tie each down."""

@@ -1,18 +1,30 @@
 """Room kept for pods that kube-scheduler has yet to bring: a preemptor, or the pods of a gang.
 
-The pods of a hold wait for each other at a gate, in their `bind` calls, and are bound only once enough are
+The pods of a gang wait for each other at a gate, in their `bind` calls, and are bound only once enough are
 there. By then kube-scheduler has accepted each of them, CPU, volumes and all.
 """
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from msgspec.structs import replace
 
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.claim import GangKey, Stage, Tenancy
 from gpupool.scheduling.standing import is_free_now, will_be_free
+
+# Long enough for another scheduler to bind its pod, and for the watch to show that.
+SETTLE_S = 2
+
+
+class Phase(Enum):
+    CLEARING = auto()  # pods that are leaving still have the room
+    SETTLING = auto()  # they have gone, and another scheduler may be about to take their CPU
+    READY = auto()
+    OPEN = auto()  # enough of a gang came to the gate, and are being bound
+    DROPPED = auto()
 
 
 @dataclass(eq=False)
@@ -23,14 +35,16 @@ class Hold:
     gang: GangKey | None
     # When it last came a step nearer to being bound.
     moved_at: float
-    # False while pods that are leaving still have the room.
-    ready: bool = False
+    phase: Phase = Phase.READY
     # Whether pods had to leave for it.
     preempting: bool = False
     at_gate: set[str] = field(default_factory=set)
-    opened: bool = False
-    # Set when the gate opens, and when the hold is dropped.
+    # Set when it is open or dropped.
     decided: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.phase in (Phase.CLEARING, Phase.SETTLING)
 
 
 class Holds:
@@ -66,7 +80,7 @@ class Holds:
         for room in rooms:
             self.add(hold, room)
         self.review(hold)
-        hold.preempting = not hold.ready
+        hold.preempting = hold.is_waiting
         return hold
 
     def add(self, hold: Hold, room: Tenancy) -> None:
@@ -74,31 +88,45 @@ class Holds:
         hold.members.add(room.claim.uid)
         self._by_pod[room.claim.uid] = hold
 
-    def review(self, hold: Hold) -> bool:
-        """Finds out whether the room is free yet. Drops the hold, and returns False, if it never will be."""
-        books, settings = self._books, self._picture.settings
-        taken = [room for room in self.rooms(hold) if not is_free_now(books, room, settings)]
-        closed = any(self._picture.closed_reason(room.node) for room in self.rooms(hold))
+    def swap(self, one: Tenancy, other: Tenancy) -> None:
+        """For two pods of a hold that ask for the same."""
+        self._books.hold(replace(one, node=other.node, grant=other.grant))
+        self._books.hold(replace(other, node=one.node, grant=one.grant))
+
+    def review(self, hold: Hold) -> None:
+        """Finds out whether the room is free yet, and drops the hold if it never will be."""
+        if hold.decided.is_set():
+            return
+        books, settings, now = self._books, self._picture.settings, self._picture.clock()
+        rooms = self.rooms(hold)
+        taken = [room for room in rooms if not is_free_now(books, room, settings)]
+        closed = any(self._picture.closed_reason(room.node) for room in rooms)
         if (
             closed
             or self._is_too_small(hold)
             or not all(will_be_free(books, room, settings) for room in taken)
         ):
             self.drop(hold)
-            return False
-        if not hold.ready:
-            hold.moved_at = self._picture.clock()
-        hold.ready = not taken
-        return True
+        elif taken:
+            hold.phase = Phase.CLEARING
+        elif hold.phase is Phase.CLEARING:
+            hold.phase, hold.moved_at = (
+                Phase.SETTLING if any(map(self._is_contested, rooms)) else Phase.READY,
+                now,
+            )
+        elif hold.phase is Phase.SETTLING and now >= hold.moved_at + SETTLE_S:
+            hold.phase, hold.moved_at = Phase.READY, now
 
     def arrive(self, hold: Hold, uid: str) -> None:
-        if self._is_too_small(hold):
-            self.drop(hold)
+        if hold.decided.is_set():
+            return
         if uid not in hold.at_gate:
             hold.at_gate.add(uid)
             hold.moved_at = self._picture.clock()
-        if len(hold.at_gate) >= hold.needed and not hold.decided.is_set():
-            hold.opened = True
+        if self._is_too_small(hold):
+            self.drop(hold)
+        elif len(hold.at_gate) >= hold.needed:
+            hold.phase = Phase.OPEN
             hold.decided.set()
 
     def fulfil(self, uid: str) -> None:
@@ -112,7 +140,7 @@ class Holds:
             hold.members.remove(uid)
             hold.at_gate.discard(uid)
             self._release(uid)
-            if not hold.opened and len(hold.members) < hold.needed:
+            if hold.phase is not Phase.OPEN and len(hold.members) < hold.needed:
                 self.drop(hold)
 
     def drop(self, hold: Hold) -> None:
@@ -121,19 +149,19 @@ class Holds:
             del self._by_pod[uid]
             self._release(uid)
         hold.members.clear()
+        if hold.phase is not Phase.OPEN:
+            hold.phase = Phase.DROPPED
         hold.decided.set()
-
-    def swap(self, one: Tenancy, other: Tenancy) -> None:
-        """For two pods of a hold that ask for the same."""
-        self._books.hold(replace(one, node=other.node, grant=other.grant))
-        self._books.hold(replace(other, node=one.node, grant=one.grant))
 
     def _is_too_small(self, hold: Hold) -> bool:
         """A gang needs more, once it has lost a pod that was running."""
-        if hold.gang is None or hold.opened:
-            return False
-        hold.needed = max(self._picture.groups.state(hold.gang).needed, 1)
+        if hold.gang:
+            hold.needed = max(self._picture.groups.state(hold.gang).needed, 1)
         return len(hold.members) < hold.needed
+
+    def _is_contested(self, room: Tenancy) -> bool:
+        free, host = self._books.free_host(room.node), room.claim.host
+        return bool(free and self._picture.rivals.could_take(room.node, free + host, host))
 
     def _release(self, uid: str) -> None:
         if (room := self._books.tenancies.get(uid)) and room.stage is Stage.HELD:

@@ -40,13 +40,7 @@ class Pool(Picture):
     """No method awaits, so choosing and reserving are one step."""
 
     def __init__(self, settings: ControllerSettings, clock: Callable[[], float] = time.monotonic) -> None:
-        super().__init__(
-            settings.placement,
-            settings.admission.scheduler_name,
-            clock,
-            cpu_only_victims=settings.preemption.cpu_only_victims,
-            longest_grace_s=settings.preemption.max_grace_seconds,
-        )
+        super().__init__(settings.placement, settings.preemption, settings.admission.scheduler_name, clock)
         self.reservations: dict[str, Reservation] = {}
         self.holds = Holds(self)
 

@@ -26,7 +26,7 @@ LOOK_S = 0.2
 # Even with no change in sight, since a refused eviction or a volume may have come right.
 LOOK_AGAIN_S = 5
 LONGEST_BREAK_S = 1
-# How often a pod is told that disruption budgets are in its way.
+# How often a pod is told what keeps it from preempting.
 TELL_AGAIN_S = 600
 # Each plan that fails a check rules out a node or a victim.
 MAX_PLANS = 12
@@ -101,6 +101,8 @@ class Preemptor:
             log.warning("making room for %s: %s", bid.members[0].claim.full_name, error)
         if self._is_open(bid):
             self._vain.note(bid.key, self._pool.clock() - began, bid.barred_nodes)
+            if bid.objection and self._may_tell(bid.key):
+                self._tell(bid, bid.objection)
 
     def _bids(self) -> Iterator[Bid]:
         """Of pods that kube-scheduler has tried and not placed: by priority, then by age."""
@@ -144,19 +146,23 @@ class Preemptor:
             return None
 
     def _tell_of_budgets(self, bid: Bid) -> None:
+        if self._pool.books.budgets and self._may_tell((bid.key, "budgets")):
+            plan = self._plan(bid, heed_budgets=False)
+            keys = {key for victim in (plan.victims if plan else ()) for key in victim.budgets}
+            if named := ", ".join(sorted(map("/".join, keys))):
+                self._tell(bid, f"PodDisruptionBudget {named} forbids that")
+
+    def _may_tell(self, subject: object) -> bool:
         now = self._pool.clock()
-        if not self._pool.books.budgets or now - self._told_at.get(bid.key, -TELL_AGAIN_S) < TELL_AGAIN_S:
-            return
-        self._told_at = {key: at for key, at in self._told_at.items() if now - at < TELL_AGAIN_S} | {
-            bid.key: now
-        }
-        plan = self._plan(bid, heed_budgets=False)
-        if budgets := sorted(
-            {"/".join(key) for victim in (plan.victims if plan else ()) for key in victim.budgets}
-        ):
-            named = ", ".join(budgets)
-            message = f"it could displace pods, but PodDisruptionBudget {named} forbids that. Ask its owner."
-            self._events.record("Pod", metadata_of(bid.members[0].claim), "PreemptionBlocked", message)
+        if now - self._told_at.get(subject, -TELL_AGAIN_S) < TELL_AGAIN_S:
+            return False
+        self._told_at = {key: at for key, at in self._told_at.items() if now - at < TELL_AGAIN_S}
+        self._told_at[subject] = now
+        return True
+
+    def _tell(self, bid: Bid, obstacle: str) -> None:
+        subject = metadata_of(bid.members[0].claim)
+        self._events.record("Pod", subject, "PreemptionBlocked", f"it could displace pods, but {obstacle}")
 
     async def _pursue(self, bid: Bid) -> None:
         """The cluster moves during each check, so only a plan made after the last of them is acted on."""

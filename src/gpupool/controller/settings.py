@@ -4,15 +4,8 @@ import msgspec
 
 from gpupool.admission import AdmissionSettings
 from gpupool.controller.certificates import WebhookNames
-from gpupool.picture.departures import LONGEST_GRACE_S
 from gpupool.portal.settings import PortalSettings
-from gpupool.scheduling.settings import PlacementSettings
-
-
-class PreemptionSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    enabled: bool = True
-    cpu_only_victims: bool = False
-    max_grace_seconds: int = LONGEST_GRACE_S
+from gpupool.scheduling.settings import PlacementSettings, PreemptionSettings
 
 
 class ControllerSettings(

@@ -5,7 +5,7 @@ import logging
 
 from gpupool.controller.binder import GATE_S
 from gpupool.controller.evictions import metadata_of
-from gpupool.controller.holds import Hold
+from gpupool.controller.holds import Hold, Phase
 from gpupool.controller.pool import Pool
 from gpupool.controller.setbacks import Setbacks
 from gpupool.controller.waiting import WaitingRoom
@@ -49,15 +49,17 @@ class Usher:
         called_at, self._called_at = self._called_at, {}
         to_call: list[Pod] = []
         for hold in pool.holds.all():
-            if (changed or not hold.ready) and not pool.holds.review(hold):
+            if changed or hold.is_waiting:
+                pool.holds.review(hold)
+            if hold.is_waiting or not hold.members:
                 continue
-            if hold.ready and now - hold.moved_at > (PATIENCE_S if pool.holds.rooms(hold) else GATE_S):
+            if now - hold.moved_at > (PATIENCE_S if pool.holds.rooms(hold) else GATE_S):
                 self._give_up(hold)
-            elif hold.ready:
-                self._called_at[hold] = called_at.get(hold, -CALL_AGAIN_S)
-                if now - self._called_at[hold] >= CALL_AGAIN_S:
-                    self._called_at[hold] = now
-                    to_call += self._to_call(hold)
+                continue
+            self._called_at[hold] = called_at.get(hold, -CALL_AGAIN_S)
+            if now - self._called_at[hold] >= CALL_AGAIN_S:
+                self._called_at[hold] = now
+                to_call += self._to_call(hold)
         await asyncio.gather(self._nominate(), *map(self._waiting.call, to_call))
 
     def _to_call(self, hold: Hold) -> list[Pod]:
@@ -68,7 +70,7 @@ class Usher:
     def _give_up(self, hold: Hold) -> None:
         tenancies = self._pool.books.tenancies
         absent = [tenancies[uid] for uid in sorted(hold.members - hold.at_gate)]
-        if absent and not hold.opened:
+        if absent and hold.phase is not Phase.OPEN:
             message = f"room was held for it on {absent[0].node}, but kube-scheduler did not accept it there"
             self._events.record("Pod", metadata_of(absent[0].claim), "RoomGivenUp", message)
             # One that has passed the filter is only slow: waiting for a volume, say.

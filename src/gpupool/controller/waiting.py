@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from gpupool.controller.gangs import Gangs
+from gpupool.controller.holds import Phase
 from gpupool.controller.pacing import Pacer
 from gpupool.controller.pool import Pool
 from gpupool.controller.stamps import Stamper, StampRefusedError
@@ -109,7 +110,7 @@ class WaitingRoom:
                 claim = waiter.claim
                 hold = pool.holds.of(claim.uid)
                 # Room that is free now is better than room that victims have yet to leave.
-                movable = hold is not None and not hold.ready and not hold.at_gate
+                movable = hold is not None and hold.phase is Phase.CLEARING and not hold.at_gate
                 if (claim.uid in pool.books.tenancies and not movable) or claim.gang in tried:
                     continue
                 if gang := self._gangs.must_start_together(claim):
@@ -153,7 +154,7 @@ class WaitingRoom:
 
     def _rooms_for_gang(self, gang: GangKey, *, supposing: bool) -> list[Tenancy]:
         hold = self._pool.holds.of_gang(gang)
-        if hold and (hold.ready or hold.at_gate):
+        if hold and (hold.phase is not Phase.CLEARING or hold.at_gate):
             return []
         with self._pool.books.supposing(gone=hold.members if hold else ()):
             rooms = self._gangs.rooms(gang, remember=not (supposing or hold))

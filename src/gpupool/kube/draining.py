@@ -16,7 +16,7 @@ from gpupool.kube.objects import PODS, UNFINISHED, Pod
 from gpupool.kube.pod_groups import POD_GROUP_APIS, PodGroup
 from gpupool.kube.pods import evict
 from gpupool.kube.watch import list_all
-from gpupool.model import names, stored
+from gpupool.model import stored
 from gpupool.model.card import Card, Cause
 from gpupool.model.sizes import format_mib
 
@@ -117,16 +117,14 @@ class Drain:
         own = pod.metadata
         if pod.group is None:
             return False
-        stated = own.labels.get(names.MIN_AVAILABLE_LABEL)
-        stated = stated or own.annotations.get(names.VOLCANO_MIN_MEMBER_ANNOTATION)
         for api in POD_GROUP_APIS if NAME.fullmatch(pod.group) else ():
             path = f"/apis/{api}/namespaces/{own.namespace}/podgroups/{pod.group}"
             try:
-                return (await self._api.get(path, PodGroup)).spec.min_member > 1
+                return (await self._api.get(path, PodGroup)).size > 1
             except ApiError as error:
                 if not error.not_found:
                     raise
-        return stated != "1"
+        return pod.stated_group_size != 1
 
     def _require_controllers(self, pods: Iterable[Pod]) -> None:
         bare = [pod.full_name for pod in pods if pod.metadata.controller is None]
@@ -153,8 +151,8 @@ class Drain:
         query = {"fieldSelector": f"metadata.namespace={unit[0].metadata.namespace}"}
         budgets, _ = await list_all(self._api, DISRUPTION_BUDGETS, DisruptionBudget, query)
         for budget in budgets:
-            selector, allowed = budget.spec.selector, budget.status.disruptions_allowed
-            covered = sum(selector.matches(pod.metadata.labels) for pod in unit) if selector else 0
+            allowed = budget.budget.disruptions_allowed
+            covered = sum(budget.budget.counts(pod.metadata.labels, pod.health) for pod in unit)
             if covered > allowed:
                 return f"the disruption budget {budget.metadata.name} lets {allowed} of its {covered} pods go"
         for pod in unit:

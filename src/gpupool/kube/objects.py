@@ -9,6 +9,7 @@ import msgspec
 
 from gpupool.kube.constraints import Affinity, Port, SpreadConstraint, Toleration
 from gpupool.model import names, stored
+from gpupool.model.budget import Health
 from gpupool.model.grant import Grant
 from gpupool.model.host import LARGEST_AMOUNT, NO_HOST, Host
 from gpupool.model.proposal import larger_of
@@ -17,6 +18,8 @@ from gpupool.model.sizes import MIB
 
 PODS = "/api/v1/pods"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+# A tenant can write any number as the size of a pod group.
+LARGEST_GROUP = 1_000_000
 AGENT_LEASE_LABELS = {"app.kubernetes.io/name": "gpupool", "app.kubernetes.io/component": "agent"}
 AGENT_LEASE_SELECTOR = ",".join(f"{key}={value}" for key, value in AGENT_LEASE_LABELS.items())
 
@@ -140,6 +143,7 @@ class Condition(Part, frozen=True):
     type: str
     message: str = ""
     reason: str = ""
+    status: str = ""
 
 
 class PodStatus(Part, frozen=True):
@@ -170,6 +174,13 @@ class Pod(Object, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def health(self) -> Health:
+        if self.status.phase == "Pending":
+            return Health.STARTING
+        ready = any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
+        return Health.READY if ready else Health.UNREADY
 
     @property
     def untried(self) -> bool:
@@ -211,6 +222,15 @@ class Pod(Object, frozen=True):
                     return name
         owner = self.metadata.controller if names.VOLCANO_MIN_MEMBER_ANNOTATION in annotations else None
         return f"{owner.kind.lower()}/{owner.name}" if owner else None
+
+    @property
+    def stated_group_size(self) -> int | None:
+        text = self.metadata.labels.get(names.MIN_AVAILABLE_LABEL)
+        text = text or self.metadata.annotations.get(names.VOLCANO_MIN_MEMBER_ANNOTATION, "")
+        try:
+            return min(max(int(text), 1), LARGEST_GROUP)
+        except ValueError:
+            return None
 
     @property
     def host_ports(self) -> set[tuple[str, int]]:

@@ -1,6 +1,6 @@
 """The PodGroups of the coscheduling plugin and of Volcano, which agree on what gpupool reads."""
 
-from gpupool.kube.objects import Object, Part
+from gpupool.kube.objects import LARGEST_GROUP, Object, Part
 
 VOLCANO_API = "scheduling.volcano.sh/v1beta1"
 POD_GROUP_APIS = ("scheduling.x-k8s.io/v1alpha1", "scheduling.sigs.k8s.io/v1alpha1", VOLCANO_API)
@@ -21,4 +21,5 @@ class PodGroup(Object, frozen=True):
 
     @property
     def size(self) -> int:
-        return max(self.spec.min_member, sum((self.spec.min_task_member or {}).values()), 1)
+        of_tasks = sum((self.spec.min_task_member or {}).values())
+        return min(max(self.spec.min_member, of_tasks, 1), LARGEST_GROUP)

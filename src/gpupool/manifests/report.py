@@ -91,12 +91,12 @@ def check_sources(sources: Iterable[str], settings: AdmissionSettings) -> Report
             detail = "there is no object here. Check the path, or the command that made it."
             report.add(Problem(Severity.WARNING, Code.NOT_A_MANIFEST, (), detail), file, None)
         for document in documents:
-            _DocumentCheck(report, file, document, settings).run()
+            DocumentCheck(report, file, document, settings).run()
     return report
 
 
 @dataclass
-class _DocumentCheck:
+class DocumentCheck:
     report: Report
     file: str
     document: Document

@@ -21,6 +21,8 @@ class Bid:
     # What the checks have ruled out so far.
     barred_nodes: set[str] = field(default_factory=set)
     spared: set[str] = field(default_factory=set)
+    # Why the last node was barred.
+    objection: str | None = None
     _reach: dict[str, frozenset[str]] = field(default_factory=dict)
     _vetted: set[object] = field(default_factory=set)
 
@@ -76,11 +78,14 @@ class Bid:
             node, arriving, displaced = visit
             if visit in self._vetted:
                 continue
-            leaving = {
-                each.claim.uid for each in self.picture.books.on_node(node) if each.stage is Stage.LEAVING
-            }
-            if await vetting.objection(node, [pods[uid] for uid in arriving], leaving | displaced):
+            on_node = self.picture.books.on_node(node)
+            gone = displaced | {each.claim.uid for each in on_node if each.stage is Stage.LEAVING}
+            arrivals = [pods[uid] for uid in arriving]
+            if objection := self.picture.rivalry(node, arrivals, gone) or await vetting.objection(
+                node, arrivals, gone
+            ):
                 self.barred_nodes.add(node)
+                self.objection = f"on {node}, {objection}"
             else:
                 self._vetted.add(visit)
 

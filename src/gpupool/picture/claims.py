@@ -17,11 +17,11 @@ def request_of(pod: Pod) -> Request:
     return _decode_request(pod.metadata.annotations[REQUEST_ANNOTATION])
 
 
-def claim_of(pod: Pod, request: Request, *, cpu_only_victims: bool = False) -> Claim:
+def claim_of(pod: Pod, request: Request, *, cpu_only_victim: bool = False) -> Claim:
     metadata, group = pod.metadata, pod.group
     namespace = sys.intern(metadata.namespace)
     # Every pod with a card can be evicted, or its owner could keep borrowed cards by what it writes.
-    evictable = pod.asks_for_cards or (bool(group or cpu_only_victims) and not _belongs_to_its_node(pod))
+    evictable = pod.asks_for_cards or (bool(group or cpu_only_victim) and not _belongs_to_its_node(pod))
     return Claim(
         uid=metadata.uid,
         namespace=namespace,
@@ -33,6 +33,7 @@ def claim_of(pod: Pod, request: Request, *, cpu_only_victims: bool = False) -> C
         gang=(namespace, group) if group and evictable else None,
         labels=_shared(tuple(metadata.labels.items())) if evictable else NO_ENTRIES,
         grace_s=pod.spec.termination_grace_period_seconds,
+        health=pod.health,
         may_preempt=pod.spec.preemption_policy != "Never",
         evictable=evictable,
     )

@@ -8,7 +8,6 @@ from gpupool.scheduling.claim import Stage
 
 # A pod still there this long after its grace period has lost its node, or waits on a finalizer.
 OVERDUE_S = 30
-LONGEST_GRACE_S = 600
 
 
 class Departures:

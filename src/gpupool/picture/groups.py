@@ -6,11 +6,7 @@ from typing import NamedTuple
 
 from gpupool.kube.objects import Pod
 from gpupool.kube.pod_groups import PodGroup
-from gpupool.model.names import MIN_AVAILABLE_LABEL, VOLCANO_MIN_MEMBER_ANNOTATION
 from gpupool.scheduling.claim import GangKey
-
-# Any tenant can write any number.
-LARGEST_GANG = 1_000_000
 
 
 class _Standing(Enum):
@@ -68,7 +64,7 @@ class PodGroups:
 
     def group_changed(self, group: PodGroup) -> None:
         key = group.metadata.namespace, group.metadata.name
-        self._declared.setdefault(key, {})[group.metadata.uid] = min(group.size, LARGEST_GANG)
+        self._declared.setdefault(key, {})[group.metadata.uid] = group.size
         self._resize(key)
 
     def group_removed(self, group: PodGroup) -> None:
@@ -84,7 +80,7 @@ class PodGroups:
             self._forget(uid)
         if key is None:
             return
-        member = _Member(_standing(pod), owner.uid if owner else "", _stated_size(pod))
+        member = _Member(_standing(pod), owner.uid if owner else "", pod.stated_group_size)
         if self._members.setdefault(key, {}).get(uid) != member:
             self._members[key][uid], self._keys[uid] = member, key
             self._resize(key, member.stated_size)
@@ -129,14 +125,3 @@ def _standing(pod: Pod) -> _Standing:
     if not pod.asks_for_cards:
         return _Standing.HELPING
     return _Standing.RUNNING if pod.spec.node_name else _Standing.WAITING
-
-
-def _stated_size(pod: Pod) -> int | None:
-    metadata = pod.metadata
-    text = metadata.labels.get(MIN_AVAILABLE_LABEL) or metadata.annotations.get(
-        VOLCANO_MIN_MEMBER_ANNOTATION, ""
-    )
-    try:
-        return min(max(int(text), 1), LARGEST_GANG)
-    except ValueError:
-        return None

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -22,18 +22,19 @@ from gpupool.model.request import NO_CARDS, Request
 from gpupool.picture.agents import AgentLiveness
 from gpupool.picture.applicants import Unbound, applicants
 from gpupool.picture.claims import claim_of, request_of
-from gpupool.picture.departures import LONGEST_GRACE_S, Departures
+from gpupool.picture.departures import Departures
 from gpupool.picture.groups import PodGroups
 from gpupool.picture.node_rules import NodeRules
+from gpupool.picture.rivals import Rivals
 from gpupool.scheduling.allotting import Allotter
-from gpupool.scheduling.books import Books, Budget
+from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Claim, Tenancy
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.placer import Nodes, Placer
 from gpupool.scheduling.preemption.planner import Planner
 from gpupool.scheduling.refusal import Refusal
-from gpupool.scheduling.settings import PlacementSettings
+from gpupool.scheduling.settings import PlacementSettings, PreemptionSettings
 
 log = logging.getLogger(__name__)
 
@@ -44,24 +45,23 @@ class Picture:
     def __init__(
         self,
         settings: PlacementSettings,
+        preemption: PreemptionSettings,
         scheduler_name: str,
         clock: Callable[[], float] = time.monotonic,
-        *,
-        cpu_only_victims: bool = False,
-        longest_grace_s: int = LONGEST_GRACE_S,
     ) -> None:
         self.settings, self.clock = settings, clock
-        self._scheduler_name, self._cpu_only_victims = scheduler_name, cpu_only_victims
+        self._scheduler_name, self._cpu_only_victims = scheduler_name, preemption.cpu_only_victims
         self.room_appeared = asyncio.Event()
         self.ledger = Ledger()
         self.books = Books(self.ledger, self.room_appeared.set)
         self.placer = Placer(self.ledger, settings)
         self.allotter = Allotter(self.books, self.find)
-        self.planner = Planner(self.books, settings, cpu_only_victims=cpu_only_victims)
+        self.planner = Planner(self.books, settings, cpu_only_victims=preemption.cpu_only_victims)
         self.agents = AgentLiveness(self._reopened, clock)
         self.rules = NodeRules()
+        self.rivals = Rivals(self.rules, scheduler_name)
         self.groups = PodGroups(self.books.gang_sizes, self.note_chance)
-        self.departures = Departures(self.books, clock, longest_grace_s)
+        self.departures = Departures(self.books, clock, preemption.max_grace_seconds)
         self.unbound: dict[str, Unbound] = {}
         self._other_changes = 0
         self._unreadable_grants: dict[str, str] = {}
@@ -98,7 +98,8 @@ class Picture:
         return pod.spec.scheduler_name == self._scheduler_name and not pod.asks_for_cards
 
     def claim_of(self, pod: Pod, request: Request = NO_CARDS) -> Claim:
-        return claim_of(pod, request, cpu_only_victims=self._cpu_only_victims)
+        # Another scheduler would give the CPU that such a victim frees straight to its replacement.
+        return claim_of(pod, request, cpu_only_victim=self._cpu_only_victims and self.opts_in(pod))
 
     def applicants(self, members: Sequence[Unbound]) -> list[Applicant]:
         return applicants(self.rules, members)
@@ -131,7 +132,19 @@ class Picture:
         self.closed_nodes()
         return self.placer.explain(claim.request, nodes)
 
+    def rivalry(self, node: str, arrivals: Sequence[Pod], gone: Collection[str]) -> str | None:
+        """Why pods could not count on the CPU and RAM that those `gone` free, if they could not."""
+        books = self.books
+        if (free := books.free_host(node)) is None:
+            return None
+        freed = sum((each.claim.host for each in books.on_node(node) if each.claim.uid in gone), NO_HOST)
+        needed = sum((pod.host for pod in arrivals), NO_HOST)
+        if self.rivals.could_take(node, free + freed, needed, free_before=free):
+            return "pods that wait for another scheduler would take the CPU or memory"
+        return None
+
     def pod_changed(self, pod: Pod) -> None:
+        self.rivals.pod_changed(pod)
         if pod.spec.node_name:
             self._note_bound(pod)
         else:
@@ -141,6 +154,7 @@ class Picture:
         uid = pod.metadata.uid
         self.unbound.pop(uid, None)
         self.groups.pod_removed(pod)
+        self.rivals.pod_removed(pod)
         self.departures.forget(uid)
         self.books.release(uid)
         if node := self._unreadable_grants.pop(uid, None):
@@ -178,7 +192,7 @@ class Picture:
 
     def budget_changed(self, budget: DisruptionBudget) -> None:
         key = budget.metadata.namespace, budget.metadata.name
-        self.books.set_budget(key, Budget(budget.spec.selector, budget.status.disruptions_allowed))
+        self.books.set_budget(key, budget.budget)
 
     def budget_removed(self, budget: DisruptionBudget) -> None:
         self.books.set_budget((budget.metadata.namespace, budget.metadata.name), None)

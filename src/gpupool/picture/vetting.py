@@ -80,7 +80,7 @@ class Vetting:
         short = (
             name for name in asked if name not in self._not_counted and used[name] > allocatable.get(name, 0)
         )
-        return next((f"it has too little {name}" for name in short), None)
+        return next((f"there is too little {name}" for name in short), None)
 
     async def _demands_of(self, pod: Pod) -> PodDemands:
         if pod.metadata.uid not in self._demands:

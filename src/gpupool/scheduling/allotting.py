@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gpupool.model.grant import Grant
 from gpupool.model.host import Host
@@ -39,7 +39,8 @@ class Allotter:
         accepted = {model for model, _ in self._books.kinds if accepts_model(claim.request.cards, model)}
         if accepted and accepted <= barred.keys():
             # Raising a ceiling on one model is no help while another counts them all.
-            return min((barred[model] for model in sorted(accepted)), key=lambda each: bool(each.quota.model))
+            excesses = (barred[model] for model in sorted(accepted))
+            return min(excesses, key=lambda each: (bool(each.quota.model), astuple(each.asked)))
         unlimited = (
             self._find(claim.request, nodes, claim.host) if self._books.quotas.of(claim.namespace) else None
         )

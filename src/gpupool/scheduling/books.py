@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import msgspec
 
+from gpupool.model.budget import Budget
 from gpupool.model.card import Card
 from gpupool.model.grant import Grant
 from gpupool.model.host import Host
 from gpupool.model.quota import Quota
 from gpupool.model.request import Request
-from gpupool.model.selector import Selector
 from gpupool.scheduling.charges import Charge, charge_of, expected_charge
 from gpupool.scheduling.claim import Claim, GangKey, Stage, Tenancy
 from gpupool.scheduling.ledger import Ledger
@@ -21,11 +21,6 @@ from gpupool.scheduling.refusal import Refusal
 
 K = TypeVar("K")
 BudgetKey = tuple[str, str]  # a namespace, and the name of a PodDisruptionBudget in it
-
-
-class Budget(NamedTuple):
-    selector: Selector | None
-    disruptions_allowed: int
 
 
 class Books:
@@ -56,12 +51,13 @@ class Books:
         return claim.gang if claim.gang and self.gang_sizes.get(claim.gang) != 1 else None
 
     def budgets_of(self, claim: Claim) -> list[BudgetKey]:
+        """Those that its eviction would take a disruption from."""
         budgets = self.budgets.get(claim.namespace, {}).items()
-        return [
-            (claim.namespace, name)
-            for name, budget in budgets
-            if budget.selector and budget.selector.matches(claim.labels)
-        ]
+        return [(claim.namespace, name) for name, each in budgets if each.counts(claim.labels, claim.health)]
+
+    def disruptions_allowed(self, key: BudgetKey) -> int:
+        budget = self.budgets.get(key[0], {}).get(key[1])
+        return budget.disruptions_allowed if budget else 0
 
     def free_host(self, node: str) -> Host | None:
         allocatable = self.ledger.host(node)
@@ -142,7 +138,11 @@ class Books:
         elif not budgets:
             del self.budgets[namespace]
         self.version += 1
-        if (before and before.selector) != (budget and budget.selector):
+        if (
+            before is None
+            or budget is None
+            or before._replace(disruptions_allowed=0) != budget._replace(disruptions_allowed=0)
+        ):
             self._changed |= dict.fromkeys(each.node for each in self.of_namespace(namespace))
 
     def of_namespace(self, namespace: str) -> list[Tenancy]:
@@ -175,7 +175,7 @@ class Books:
         namespace = self.tenancies[uid].claim.namespace
         excess = self.quotas.growth_excess(namespace, self.quotas.charged(uid), self.charge_of(grant))
         return excess and Refusal(
-            "QuotaExceeded", f"it {excess.describe()}. Ask for less, or raise the ceiling."
+            "QuotaExceeded", f"it {excess.describe(more=True)}. Ask for less, or raise the ceiling."
         )
 
     @contextmanager

@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 import msgspec
 
+from gpupool.model.budget import Health
 from gpupool.model.grant import Grant
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import NO_CARDS, Request
@@ -22,6 +23,7 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     created: str = ""
     gang: GangKey | None = None
     labels: dict[str, str] = {}
+    health: Health = Health.READY
     grace_s: int = 30
     may_preempt: bool = True
     # False for a pod that would only come back, or that the cluster cannot do without.

@@ -24,12 +24,12 @@ class Excess(NamedTuple):
     used: Amount
     asked: Amount
 
-    def describe(self) -> str:
+    def describe(self, *, more: bool = False) -> str:
         assert self.quota.ceiling
         asked, used, ceiling = (
             each.describe(self.dimension) for each in (self.asked, self.used, self.quota.ceiling.amount)
         )
-        of_model = f" of {self.quota.model}" if self.quota.model else ""
+        of_model = " more" * more + (f" of {self.quota.model}" if self.quota.model else "")
         return f"needs {asked}{of_model}, and GpuQuota {self.quota.name} allows {ceiling}, with {used} in use"
 
 

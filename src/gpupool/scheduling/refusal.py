@@ -71,9 +71,9 @@ def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: P
                 step += _as_elastic(ledger, request, nodes, settings)
             subject = f"container {container.container} asks" if len(request.containers) > 1 else "asks"
             return Refusal(
-                code, f"{subject} {_describe(container, elastic=request.elastic)}. {cause} {step}."
+                code, f"{subject} {describe_ask(container, elastic=request.elastic)}. {cause} {step}."
             )
-    asks = "; ".join(f"{container.container}: {_describe(container)}" for container in request.containers)
+    asks = "; ".join(f"{container.container}: {describe_ask(container)}" for container in request.containers)
     together = " A pod's elastic shares must fit all at once." if request.elastic else ""
     return Refusal(
         "ContainersDoNotFitTogether",
@@ -103,7 +103,7 @@ def _first_fit(
     return next(filter(None, (fit_on_node(ledger, request, node, settings) for node in nodes)), None)
 
 
-def _describe(container: ContainerRequest, *, elastic: bool = False) -> str:
+def describe_ask(container: ContainerRequest, *, elastic: bool = False) -> str:
     if container.whole:
         return count_of(container.gpus, "whole card")
     if container.memory_mib is None:

@@ -55,8 +55,7 @@ class Rights:
     def disruptions_left(self, key: BudgetKey) -> int:
         if not self._terms.heed_budgets:
             return _UNLIMITED
-        budget = self.books.budgets.get(key[0], {}).get(key[1])
-        return budget.disruptions_allowed - self._terms.spent[key] if budget else 0
+        return self.books.disruptions_allowed(key) - self._terms.spent[key]
 
     def victim(self, tenancy: Tenancy) -> Victim | None:
         """What would have to go with this tenancy, or None if the claimant may not displace that."""
