@@ -45,7 +45,7 @@ class Node(ExitStack):
         super().__init__()
         self.folder, self.events, self.seen, self.admits = folder, [], {}, True
         self.sizes, self.cards = {"x": 600, "y": 600}, ["a"]
-        self.wait_s = 300
+        self.wait_s, self.is_cluster = 300, True
         self.host = SimpleNamespace(shortage=lambda *_: None, watch=lambda *_: set())
 
     def start(self, driver_version="580.1"):
@@ -70,7 +70,9 @@ class Node(ExitStack):
     def member(self, name):
         cards = tuple(CardShare(uuid=card, memory_mib=self.sizes[name]) for card in self.cards)
         grant = ContainerGrant(container="main", cards=cards, elastic=True)
-        tenant = Tenant(uid=name, namespace="n", pod=name, grant=grant)
+        tenant = Tenant(
+            uid=name, namespace="n", pod=name, grant=grant, started_with=cards[0] if self.is_cluster else None
+        )
         terms = ElasticTerms(idle_seconds=1, wait_seconds=self.wait_s, parking=True)
         return Member(tenant, terms, self.folder / name, lambda *_: self.admits)
 
@@ -159,6 +161,15 @@ async def test_a_parked_tenant_whose_host_memory_runs_low_is_restored_unasked_an
     assert [reason for key, reason, _ in node.events if key[0] == "x"] == ["ParkedMemoryLow", "Restored"]
 
 
+async def test_a_waiter_that_was_stopped_does_not_keep_the_turn(node, monkeypatch):
+    monkeypatch.setattr(tenant_socket, "ANSWER_S", 0)
+    node.start()
+    stopped = node.process("x").say(asks=True)
+    await node.until("x", lambda x: x.held)
+    assert await node.process("y").say(asks=True).hear() == b"go"
+    assert [await stopped.hear(), await stopped.hear()] == [b"go", b""]  # which the shim takes for no order
+
+
 async def test_a_turn_that_nothing_shows_yet_survives_the_agent(node):
     node.start()
     await node.process("x").say(asks=True).hear()
@@ -245,3 +256,10 @@ async def test_a_changed_variable_asks_for_a_resize_and_an_unchanged_one_undoes_
     node.look()
     assert await second.hear() == b"go"
     assert (await node.until("x", lambda x: not x.wanted)).held == {"a": 768}
+
+
+async def test_a_variable_delays_no_start_where_nothing_can_be_resized(node):
+    node.is_cluster = False
+    node.start()
+    assert await node.process("x").say(asks=True, memory_variable="700").hear() == b"go"
+    assert node.arbiter.standings["x", "main"].wanted is None

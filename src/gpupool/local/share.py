@@ -106,7 +106,7 @@ class Share:
 
     def _await_room(self, update: protocol.Update) -> protocol.Update:
         if update.awaits_room:
-            self._tell("waiting for elastic shares to make way.")
+            self._tell("waiting for elastic shares to make way. `gpupool status --local` shows them.")
         while update.awaits_room:
             answer = self._connection.receive()
             update = answer if isinstance(answer, protocol.Update) else update

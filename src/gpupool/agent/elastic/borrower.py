@@ -87,11 +87,15 @@ class Borrower:
         self.tenant, self._seen, self._surveyed_at = tenant, seen, began_at
 
     def update(self, now: float) -> None:
+        for link in self.on_card:
+            if link.report.phase in (Phase.OFF, Phase.PARKED) and link.is_silent(now):
+                link.hang_up()  # it was stopped while it waited, and would keep the turn unused
         if self._was_on_card and not self.on_card:
             self._left_card_at = now
         self._was_on_card = bool(self.on_card)
         self.wishes.follow(self.tenant.grant.cards[0], now)
-        if (asking := self.asking) and not (self._was_asking or self.on_card or self.parked):
+        is_start = not (self._was_asking or self.on_card or self.parked)
+        if (asking := self.asking) and is_start and self.tenant.started_with:  # only a pod can be resized
             self.wishes.hear(asking[0].report, now)
         self._was_asking = bool(asking)
 

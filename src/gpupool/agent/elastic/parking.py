@@ -7,7 +7,6 @@ from gpupool.agent.elastic.borrower import Borrower
 from gpupool.agent.elastic.protocol import Phase, park_order
 from gpupool.agent.elastic.tenant_socket import Link
 
-ANSWER_S = 5
 # Published figures are about 2 GiB a second.
 FINISH_S = 180
 # Until the next try. A failure outlasts the wait before an eviction; a busy spell does not.
@@ -28,7 +27,7 @@ class Parking:
         """A process that is still being restored is ordered once that is over."""
         links = self._borrower.on_card
         for link in links:
-            if not link.is_current and now > link.ordered_at + ANSWER_S:
+            if link.is_silent(now):
                 link.hang_up()
                 return Setback("one of its GPU processes does not answer", AFTER_FAILURE_S)
         if now > self._began_at + FINISH_S:

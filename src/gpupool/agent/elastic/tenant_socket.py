@@ -16,7 +16,7 @@ from gpupool.agent.elastic.protocol import GO, MAX_PACKET_BYTES, Phase, Report
 
 log = logging.getLogger(__name__)
 MAX_LINKS = 128
-FIRST_REPORT_S = 5
+FIRST_REPORT_S = ANSWER_S = 5
 # Packets and new connections together.
 EVENTS_PER_S, BURST_S = 100, 2
 PEER_CREDENTIALS = struct.Struct("iII")
@@ -66,6 +66,9 @@ class Link:
     def quiet_since(self) -> float | None:
         resting = self.report.rested_ms and self.report.orders >= self._last_go
         return self.reported_at - self.report.rested_ms / 1000 if resting else None
+
+    def is_silent(self, now: float) -> bool:
+        return not self.is_current and now > self.ordered_at + ANSWER_S
 
     def take(self, report: Report) -> None:
         self.reported_at = time.monotonic()
