@@ -11,10 +11,8 @@ from gpupool.advice.drafts import Draft, Surroundings
 from gpupool.advice.fields import Write, written
 from gpupool.advice.results import Cause
 from gpupool.dialects.problems import FieldPath
-from gpupool.model.quota import Bound, Quota
+from gpupool.model.quota import Quota
 from gpupool.picture.picture import Picture
-
-BOUNDLESS = Bound(2**62, 2**62, 2**62)
 
 
 @dataclass(frozen=True)
@@ -85,13 +83,8 @@ def supposed(picture: Picture, changes: Iterable[Change]) -> Iterator[None]:
 
 
 def _suppose_quota(picture: Picture, quota: Quota, undo: ExitStack) -> None:
-    books, quotas = picture.books, picture.books.quotas
-    # A namespace with no quota has not been charged. That is slow, and needless where any use would do.
-    if not quotas.of(quota.namespace) and quota.guarantee != BOUNDLESS:
-        for each in books.of_namespace(quota.namespace):
-            if each.grant and not quotas.charged(each.claim.uid):
-                quotas.charge(each.claim.uid, quota.namespace, each.stage, books.charge_of(each.grant))
-                undo.callback(quotas.refund, each.claim.uid)
+    """A namespace that had no quota has not been charged, so only a boundless one can be supposed for it."""
+    quotas = picture.books.quotas
     if before := next((each for each in quotas.of(quota.namespace) if each.name == quota.name), None):
         undo.callback(quotas.set, before)
     else:

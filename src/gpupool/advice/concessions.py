@@ -1,24 +1,23 @@
 """Levers outside the pod: its gang's size, its namespace's quotas, and cordons."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace as with_fields
 from functools import partial
 
 from msgspec.structs import astuple, replace
 
 from gpupool.advice import fields
 from gpupool.advice.cases import Case, Gang, Source
-from gpupool.advice.changes import BOUNDLESS, Amendment, Change
+from gpupool.advice.changes import Amendment, Change
 from gpupool.advice.drafts import Draft
 from gpupool.advice.fields import Write
 from gpupool.advice.knobs import quantity_of
 from gpupool.advice.levers import Lever, switch
 from gpupool.advice.trial import Fit, Trial
 from gpupool.model import names
-from gpupool.model.quota import CARD, DIMENSIONS, Bound, Quota
-from gpupool.scheduling.quotas import EVERY_STAGE
+from gpupool.model.quota import CARD, DIMENSIONS, Amount, Bound, Quota
 
 _HUNDREDTH = CARD // 100
+_BOUNDLESS = Bound(2**62, 2**62, 2**62)
 
 
 def concession_levers(trial: Trial) -> Iterator[Lever]:
@@ -46,7 +45,7 @@ def concession_levers(trial: Trial) -> Iterator[Lever]:
     )
     name = "gpus" if all(each.name != "gpus" for each in quotas) else "gpus-guaranteed"
     quota = general[0] if general else Quota(namespace=case.namespace, name=name)
-    sweeping = Change("guarantee", 1.5, "", quotas=[replace(quota, guarantee=BOUNDLESS)])
+    sweeping = Change("guarantee", 1.5, "", quotas=[replace(quota, guarantee=_BOUNDLESS)])
     yield switch(sweeping, partial(_guarantee, trial, quota, not general))
 
 
@@ -96,8 +95,10 @@ def _state_size(size: int, draft: Draft) -> Iterator[Write]:
         yield fields.annotation(draft.written, names.VOLCANO_MIN_MEMBER_ANNOTATION, str(size))
 
 
-def _ceilings(trial: Trial, quotas: Sequence[Quota], fit: Fit) -> Change | None:
-    raised = [(each, _enough(trial, each, each.ceiling, fit)) for each in quotas if each.ceiling]
+async def _ceilings(trial: Trial, quotas: Sequence[Quota], fit: Fit) -> Change | None:
+    raised = [
+        (each, _enough(each.ceiling, await trial.use_with(fit, each))) for each in quotas if each.ceiling
+    ]
     amendments = [one for each, bound in raised for one in _amended(each, "ceiling", each.ceiling, bound)]
     if not amendments:
         return None
@@ -111,8 +112,8 @@ def _ceilings(trial: Trial, quotas: Sequence[Quota], fit: Fit) -> Change | None:
     )
 
 
-def _guarantee(trial: Trial, quota: Quota, is_new: bool, fit: Fit) -> Change | None:
-    bound = _enough(trial, quota, quota.guarantee or Bound(microcards=0), fit)
+async def _guarantee(trial: Trial, quota: Quota, is_new: bool, fit: Fit) -> Change | None:
+    bound = _enough(quota.guarantee or Bound(microcards=0), await trial.use_with(fit, quota))
     # The API server refuses a guarantee over the ceiling.
     if quota.ceiling and quota.ceiling.passed_by(bound.amount):
         return None
@@ -125,20 +126,14 @@ def _guarantee(trial: Trial, quota: Quota, is_new: bool, fit: Fit) -> Change | N
             "spec": {"guarantee": {"cards": amendments[0].value}},
         }
         amendments = [Amendment(Source.of(manifest), amendments[0].path, amendments[0].value, create=True)]
-    summary, quotas = (
-        "Have the namespace guaranteed enough to take borrowed cards back",
-        [replace(quota, guarantee=bound)],
-    )
+    summary = "Have the namespace guaranteed enough to take borrowed cards back"
+    # A new quota has this one figure, and any that holds all the use lets in the same.
+    quotas = [replace(quota, guarantee=_BOUNDLESS if is_new else bound)]
     return Change("guarantee", 1.5, summary, quotas=quotas, amendments=amendments, needs_administrator=True)
 
 
-def _enough(trial: Trial, quota: Quota, bound: Bound, fit: Fit) -> Bound:
-    """`bound`, raised to hold the namespace's use and the fit's."""
-    books = trial.picture.books
-    in_force = Change("", 0, "", quotas=[quota])
-    with trial.supposing(with_fields(fit.lineup, changes=[in_force])):
-        arriving = [(books.charge_of(room.grant), 1) for room in fit.rooms if room.grant]
-        use = books.quotas.used(quota, EVERY_STAGE, arriving)
+def _enough(bound: Bound, use: Amount) -> Bound:
+    """`bound`, raised to hold `use`."""
     rounded = (-(-use.microcards // _HUNDREDTH) * _HUNDREDTH, use.memory_mib, use.compute_percent)
     figures = zip(astuple(bound), astuple(use), rounded, strict=True)
     return Bound(*(now if now is None or now >= exact else enough for now, exact, enough in figures))
@@ -160,7 +155,7 @@ def _figures(bound: Bound) -> tuple[object, ...]:
     )
 
 
-def _resource_quotas(fit: Fit) -> Change | None:
+async def _resource_quotas(fit: Fit) -> Change | None:
     sources = {
         each.quota.metadata.name: Source("v1", "ResourceQuota", each.quota.metadata.name)
         for each in fit.lineup.overdrafts
@@ -187,7 +182,7 @@ def _resource_quotas(fit: Fit) -> Change | None:
     )
 
 
-def _cards_opened(cordoned: dict[str, list[str]], fit: Fit) -> Change:
+async def _cards_opened(cordoned: dict[str, list[str]], fit: Fit) -> Change:
     used = {
         share.uuid
         for room in fit.rooms
@@ -199,6 +194,6 @@ def _cards_opened(cordoned: dict[str, list[str]], fit: Fit) -> Change:
     return Change("uncordon", 0.9, "Have cordoned cards opened", opened_cards=cards, needs_administrator=True)
 
 
-def _nodes_opened(cordoned: frozenset[str], fit: Fit) -> Change:
+async def _nodes_opened(cordoned: frozenset[str], fit: Fit) -> Change:
     nodes = cordoned.intersection(fit.nodes)
     return Change("uncordon", 0.9, "Have cordoned nodes opened", opened_nodes=nodes, needs_administrator=True)

@@ -1,6 +1,6 @@
 """What a pod's author could give up: sizes, by degrees, and the conditions on where it goes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -20,6 +20,7 @@ from gpupool.picture.picture import Picture
 from gpupool.scheduling.card_filter import accepts_model
 
 Edit = Callable[[Draft], Iterable[Write]]
+Settle = Callable[[Fit], Awaitable[Change | None]]
 CPU_STEP_MILLI, RAM_STEP_MIB = 100, 128
 
 
@@ -33,10 +34,10 @@ class Lever:
     least: int = 0
     now: int = 1
     # Cuts a sweeping change down to what a fit made use of.
-    settle: Callable[[Fit], Change | None] | None = None
+    settle: Settle | None = None
 
 
-def switch(change: Change, settle: Callable[[Fit], Change | None] | None = None) -> Lever:
+def switch(change: Change, settle: Settle | None = None) -> Lever:
     return Lever(change.cost, lambda _: change, settle=settle)
 
 

@@ -125,7 +125,7 @@ class Search:
             return None
         fit = await self._trial.verify(list(changes.values()))
         if fit and any(lever.settle for lever in changes):
-            settled = [lever.settle(fit) if lever.settle else each for lever, each in changes.items()]
+            settled = [await lever.settle(fit) if lever.settle else each for lever, each in changes.items()]
             fit = await self._trial.verify(list(filter(None, settled))) if all(settled) else None
         return Solution(fit.lineup.changes, fit) if fit else None
 

@@ -21,11 +21,13 @@ from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.constraints import Toleration
 from gpupool.kube.demands import PodDemands
 from gpupool.kube.objects import Pod
+from gpupool.model.quota import NO_AMOUNT, Amount, Quota
 from gpupool.picture.applicants import Unbound
 from gpupool.picture.picture import Picture
 from gpupool.picture.vetting import Reach, Vetting
 from gpupool.scheduling.claim import Stage, Tenancy
 from gpupool.scheduling.lineups import Applicant
+from gpupool.scheduling.quotas import EVERY_STAGE
 
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # Each node is read afresh, so only this many of a large job's are.
@@ -33,6 +35,7 @@ NODES_VETTED = 16
 # Each round rules out at least one node.
 VETTING_ROUNDS = 12
 NODES_PREPARED_AT_ONCE = 25
+PODS_CHARGED_AT_ONCE = 250
 
 
 @dataclass
@@ -152,6 +155,21 @@ class Trial:
         gone = [uid for uid in dict.fromkeys(own) if uid in books.tenancies]
         with books.supposing(case.taken, gone), supposed(self.picture, lineup.changes):
             yield
+
+    async def use_with(self, fit: Fit, quota: Quota) -> Amount:
+        """What the quota would count, with the fit's pods. One that does not exist yet must name no model."""
+        books, use = self.picture.books, NO_AMOUNT
+        with self.supposing(with_fields(fit.lineup, changes=())):
+            if books.quotas.of(quota.namespace):
+                arriving = [(books.charge_of(room.grant), 1) for room in fit.rooms if room.grant]
+                return books.quotas.used(quota, EVERY_STAGE, arriving)
+            uncharged = [*books.of_namespace(quota.namespace), *fit.rooms]
+        # In steps, since the portal shares its thread with placement.
+        for number, grant in enumerate(each.grant for each in uncharged if each.grant):
+            use = sum(books.charge_of(grant).values(), use)
+            if number % PODS_CHARGED_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        return use
 
     async def _enlist(self, lineup: Lineup, counts: dict[Batch, int]) -> None:
         picture, waiting = self.picture, list(self.case.gang.others if self.case.gang else ())
