@@ -1,8 +1,10 @@
 """Each thing that can keep a pod out is named, with the change that gets round it."""
 
+import asyncio
+
 import pytest
 
-from gpupool.advice.live import advise_pod
+from gpupool.advice.live import Adviser
 from gpupool.advice.reading import read_sight
 from gpupool.advice.text import render
 from tests.advice.pool import A100_MIB, Pool, ago, by_kind, codes, edits_of, memory, pod, workload
@@ -102,6 +104,20 @@ async def test_volumes():
     pool.add("PersistentVolume", "disk", spec={"nodeAffinity": {"required": IN_ZONE_B}})
     advice, suggestion = await followed(pool, [asker], "memory")
     assert (codes(advice), suggestion.nodes) == (["InsufficientMemory", "VolumeAffinity"], ["n2"])
+
+
+async def test_a_pod_that_kube_scheduler_keeps_from_its_volume_is_not_said_to_evict():
+    pool, in_use = full_pool(), "0/1 nodes are available: 1 node has pod using PersistentVolumeClaim"
+    pool.add(
+        "PersistentVolumeClaim", "d", "team", spec={"volumeName": "d", "accessModes": ["ReadWriteOncePod"]}
+    )
+    pool.add("PersistentVolume", "d", spec={})
+    volumes = [{"name": "d", "persistentVolumeClaim": {"claimName": "d"}}]
+    asker = pool.pending(pod(SMALL, priorityClassName="high", priority=1000, volumes=volumes))
+    assert (await pool.why()).leaving == ["other/holder"]
+    asker["status"]["conditions"] = [{"type": "PodScheduled", "reason": "Unschedulable", "message": in_use}]
+    advice = await pool.why()
+    assert (advice.verdict, advice.leaving, advice.causes[0].detail) == ("blocked", [], in_use)
 
 
 async def test_only_the_cordons_that_are_needed_are_opened():
@@ -348,7 +364,7 @@ async def test_a_picture_is_left_as_it_was_found():
 
     before = state()
     picture.room_appeared.clear()
-    advice = await advise_pod(pool, sight, "team", "asker", budget_s=120)
+    advice = await Adviser(pool, lambda: asyncio.sleep(0, sight), budget_s=120).pod("team", "asker")
     assert list(by_kind(advice)) == ["uncordon", "priority", "guarantee"]
     assert state() == before
     assert not picture.room_appeared.is_set()
@@ -357,7 +373,7 @@ async def test_a_picture_is_left_as_it_was_found():
 async def test_a_search_that_runs_out_of_time_says_so():
     pool = full_pool()
     pool.pending(pod(SMALL))
-    advice = await advise_pod(pool, await read_sight(pool, None), "team", "asker", budget_s=0)
+    advice = await Adviser(pool, lambda: read_sight(pool, None), budget_s=0).pod("team", "asker")
     assert (codes(advice), advice.suggestions) == (["InsufficientMemory"], [])
     assert "stopped after" in advice.notes[0]
 

@@ -26,6 +26,19 @@ async def test_a_name_that_is_no_pods_is_not_found(ask, path):
     assert "There is no pod" in (await ask(f"/pending/{path}", 404))["error"]
 
 
+async def test_a_viewer_sees_no_output_of_a_pod_and_no_pod_without_a_gpu(ask, stand_in):
+    ended = {"terminated": {"exitCode": 1, "reason": "Error", "message": "password=s3cret"}}
+    pods = [stand_in.pool.add_pending(name) for name in ("crashed", "database")]
+    for pod in pods:
+        pod["spec"]["nodeName"] = next(iter(stand_in.pool.nodes))
+        pod["status"] = {"phase": "Failed", "containerStatuses": [{"name": "main", "state": ended}]}
+    pods[1]["spec"]["containers"] = [{"name": "main"}]
+    answer = await ask("/pending/team/crashed")
+    assert [each["code"] for each in answer["advice"]["causes"]] == ["Error"]
+    assert "s3cret" not in str(answer)
+    assert await ask("/pending/team/database", 404)
+
+
 class Adviser:
     def __init__(self, cpu_s=0):
         self.cpu_s, self.asked, self.free = cpu_s, [], asyncio.Event()

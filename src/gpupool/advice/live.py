@@ -19,21 +19,13 @@ from gpupool.advice.trial import leaving_on
 from gpupool.dialects import read_pod
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
-from gpupool.kube.objects import UNFINISHED, Pod
+from gpupool.kube.objects import UNFINISHED, Metadata, Pod
 from gpupool.model import stored
 from gpupool.picture.claims import request_of
 from gpupool.scheduling.shortfall import some
 
 _OF_MANY_PODS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
-
-
-async def advise_pod(
-    api: ApiClient, sight: Sight, namespace: str, name: str, *, budget_s: float = BUDGET_S
-) -> Advice:
-    async def see() -> Sight:
-        return sight
-
-    return await Adviser(api, see, budget_s).pod(namespace, name)
+_REFUSED = "was refused when the scheduler last tried it"
 
 
 class Adviser:
@@ -58,7 +50,10 @@ class Adviser:
         return [{"apiVersion": "v1", "kind": "Pod", **each} for each in pods]
 
     async def pod(self, namespace: str, name: str) -> Advice:
-        raw = await self.api.get(f"/api/v1/namespaces/{namespace}/pods/{name}", dict[str, Any])
+        return await self.stored_pod(await self.api.get(Pod(Metadata(name, namespace)).path, dict[str, Any]))
+
+    async def stored_pod(self, raw: Json) -> Advice:
+        namespace, name = raw["metadata"]["namespace"], raw["metadata"]["name"]
         advice = await self.pods(f"Pod/{name}", [raw])
         steps = (step for each in advice.suggestions for step in each.steps)
         if owner := next((each for each in steps if each.kind in _OF_MANY_PODS), None):
@@ -169,12 +164,20 @@ def _weigh_last_word(advice: Advice, word: Cause | None) -> None:
     """The scheduler may know better, or may not have looked since room appeared."""
     if advice.verdict is Verdict.UNKNOWN and not advice.nodes:
         advice.verdict = Verdict.BLOCKED if word else Verdict.UNKNOWN
-        advice.summary = "was refused when the scheduler last tried it" if word else "has not been tried yet"
+        advice.summary = _REFUSED if word else "has not been tried yet"
         advice.causes += [word] if word else []
-    elif word and advice.verdict is Verdict.FITS and not advice.leaving:
-        if word.code == "SchedulerError" or any(note.startswith(DOUBT) for note in advice.notes):
-            hold_back(advice, word, "was refused when the scheduler last tried it")
-        else:
-            advice.notes.append(
-                f"It should be placed within a minute. If not, go by the scheduler's last word: {word.detail}"
-            )
+        return
+    if word is None or advice.verdict is not Verdict.FITS:
+        return
+    in_doubt = any(note.startswith(DOUBT) for note in advice.notes)
+    if advice.leaving:
+        # In doubt, the controller evicts only on nodes that kube-scheduler offered, and here it offered none.
+        if in_doubt and word.code == "Unschedulable":
+            advice.leaving = []
+            hold_back(advice, word, _REFUSED)
+    elif in_doubt or word.code == "SchedulerError":
+        hold_back(advice, word, _REFUSED)
+    else:
+        advice.notes.append(
+            f"It should be placed within a minute. If not, go by the scheduler's last word: {word.detail}"
+        )

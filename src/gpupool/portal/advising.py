@@ -72,7 +72,7 @@ class Advising:
             return await self._advise(namespace, name)
         except GpupoolError as error:
             if isinstance(error, ApiError) and error.not_found:
-                return HTTPStatus.NOT_FOUND, f"There is no pod {namespace}/{name}."
+                return HTTPStatus.NOT_FOUND, f"There is no pod {namespace}/{name} that asks for a GPU."
             return HTTPStatus.BAD_GATEWAY, f"The cluster could not be read: {error}"
         except Exception:  # nothing here may end the process that places pods
             log.exception("explaining %s/%s failed", namespace, name)

@@ -3,12 +3,17 @@
 import asyncio
 import time
 from collections.abc import Callable
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
 
 from gpupool.advice.live import Adviser
 from gpupool.advice.reading import Sight, read_picture
-from gpupool.advice.results import Advice
+from gpupool.advice.results import Advice, Cause
 from gpupool.advice.settings import PoolSettings
-from gpupool.kube.client import ApiClient
+from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.objects import Metadata, Pod
 from gpupool.picture.picture import Picture
 
 SEARCH_S = 2
@@ -26,7 +31,17 @@ class Sights:
         self._read: Sight | None = None
 
     async def advise(self, namespace: str, name: str) -> Advice:
-        return await Adviser(self._api, self._sight, SEARCH_S).pod(namespace, name)
+        """A viewer has no rights in the cluster, so gets less than `gpupool why` would say."""
+        raw = await self._api.get(Pod(Metadata(name, namespace)).path, dict[str, Any])
+        pod = msgspec.convert(raw, Pod)
+        if not pod.asks_for_cards:
+            raise ApiError(HTTPStatus.NOT_FOUND, "it asks for no GPU")
+        advice = await Adviser(self._api, self._sight, SEARCH_S).stored_pod(raw)
+        if pod.spec.node_name:
+            # The kubelet quotes a container's last output, and that of its probes and hooks.
+            step = f"`gpupool why -n {namespace} {name}` says more."
+            advice.causes = [Cause(code, step) for code in dict.fromkeys(each.code for each in advice.causes)]
+        return advice
 
     async def _sight(self) -> Sight:
         if picture := self._leaders_picture():
