@@ -2,7 +2,7 @@ import msgspec
 import pytest
 from rich.console import Console
 
-from gpupool.advice.quota_table import read_quotas, table_of
+from gpupool.advice.quota_table import read_quotas, show_quotas
 from gpupool.errors import GpupoolError
 from tests.advice.pool import Pool
 
@@ -20,11 +20,24 @@ def pool_with_quotas():
     return pool
 
 
-async def test_the_table():
-    console = Console(width=200)
+async def shown(width):
+    console = Console(width=width)
     with console.capture() as captured:
-        console.print(table_of((await read_quotas(pool_with_quotas(), None)).quotas, with_namespace=True))
-    assert [" ".join(line.split()) for line in captured.get().splitlines()] == [
+        show_quotas(console, (await read_quotas(pool_with_quotas(), None)).quotas, with_namespace=True)
+    return [" ".join(line.split()) for line in captured.get().splitlines()]
+
+
+async def test_a_narrow_terminal_cuts_no_name_and_no_figure():
+    assert (await shown(60))[:4] == [
+        "vision/gpus, pending: 2",
+        "cards: used 3, guarantee 2, ceiling 4, borrowed 1",
+        "speech/big (A100), pending: 2",
+        "memory: used 45 GiB, guarantee 80 GiB, lendable 35 GiB",
+    ]
+
+
+async def test_the_table():
+    assert await shown(200) == [
         "QUOTA USED GUARANTEE CEILING BORROWED LENDABLE PENDING",
         "vision/gpus cards 3 2 4 1 - 2",
         "speech/big (A100) memory 45 GiB 80 GiB - - 35 GiB 2",

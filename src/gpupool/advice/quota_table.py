@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec.structs import astuple
+from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -17,7 +19,10 @@ from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.release import release_namespace
 from gpupool.model.quota import CARD, Bound
 from gpupool.model.sizes import format_mib
+from gpupool.overview.table import PIPE_WIDTH
 from gpupool.printable import printable
+
+_FIGURES = ("used", "guarantee", "ceiling", "borrowed", "lendable")
 
 
 class QuotaFigures(msgspec.Struct, frozen=True):
@@ -105,21 +110,29 @@ def _figures(bound: Bound | None) -> QuotaFigures | None:
     return QuotaFigures(cards, bound.memory_mib, bound.compute_percent)
 
 
-def table_of(rows: Sequence[QuotaRow], *, with_namespace: bool) -> Table:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("QUOTA", overflow="fold")
-    table.add_column("")
-    for title in ("USED", "GUARANTEE", "CEILING", "BORROWED", "LENDABLE", "PENDING"):
-        table.add_column(title, justify="right", no_wrap=True)
-    for row in rows:
-        name = Text(printable(title_of(row, with_namespace=with_namespace)), "bold")
-        pending = Text(
-            "unknown" if row.pending_pods is None else str(row.pending_pods),
-            "yellow" if row.pending_pods else "",
-        )
+def show_quotas(console: Console, rows: Sequence[QuotaRow], *, with_namespace: bool) -> None:
+    """As a table, or quota by quota where that would cut names and figures."""
+    names = [Text(printable(title_of(row, with_namespace=with_namespace)), "bold") for row in rows]
+    table = Table("QUOTA", "", box=None, pad_edge=False)
+    for title in (*_FIGURES, "pending"):
+        table.add_column(title.upper(), justify="right")
+    for name, row in zip(names, rows, strict=True):
         for number, cells in enumerate(_lines(row)):
-            table.add_row("" if number else name, *cells, "" if number else pending)
-    return table
+            table.add_row("" if number else name, *cells, "" if number else _pending(row))
+    if console.measure(table, options=console.options.update_width(PIPE_WIDTH)).maximum <= console.width:
+        console.print(table)
+        return
+    for name, row in zip(names, rows, strict=True):
+        console.print(Text.assemble(name, ", pending: ", _pending(row)))
+        for dimension, *cells in _lines(row):
+            pairs = zip(_FIGURES, cells, strict=True)
+            figures = (Text.assemble(title, " ", cell) for title, cell in pairs if cell.plain != "-")
+            console.print(Padding.indent(Text.assemble(dimension, ": ", Text(", ").join(figures)), 2))
+
+
+def _pending(row: QuotaRow) -> Text:
+    count = row.pending_pods
+    return Text("unknown" if count is None else str(count), "yellow" if count else "")
 
 
 def title_of(row: QuotaRow, *, with_namespace: bool) -> str:

@@ -5,7 +5,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from gpupool.advice.quota_table import QuotaReport, read_quotas, table_of, title_of
+from gpupool.advice.quota_table import QuotaReport, read_quotas, show_quotas, title_of
 from gpupool.cli.clusters import kubeconfig_options, prefer_sandbox
 from gpupool.kube.client import ApiClient
 from gpupool.kube.contexts import NAME, default_namespace
@@ -51,7 +51,7 @@ def _show(report: QuotaReport, *, with_namespace: bool) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = PIPE_WIDTH
-    console.print(table_of(report.quotas, with_namespace=with_namespace))
+    show_quotas(console, report.quotas, with_namespace=with_namespace)
     messages = [
         f"{title_of(each, with_namespace=with_namespace)}: {each.message}"
         for each in report.quotas
