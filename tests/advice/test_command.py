@@ -3,7 +3,10 @@
 import pytest
 from click.testing import CliRunner
 
+from gpupool.cli import why
 from gpupool.cli.main import main
+from gpupool.errors import GpupoolError
+from tests.advice.pool import Pool
 
 
 @pytest.mark.parametrize(
@@ -31,3 +34,9 @@ def test_wrong_use(arguments, saying):
 def test_a_file_that_cannot_be_read(tmp_path, text, saying):
     result = CliRunner().invoke(main, ["why", "-", "--kubeconfig", str(tmp_path / "none")], input=text)
     assert (result.exit_code, saying in result.output) == (1, True), result.output
+
+
+async def test_an_unknown_kind_is_not_only_called_a_namespace():
+    question = why._about_object(("pytorchjob/train",), None)
+    with pytest.raises(GpupoolError, match="If pytorchjob is a kind, name one of its pods"):
+        await question(Pool().adviser(), "team")

@@ -133,6 +133,8 @@ def _about_object(words: tuple[str, ...], given_namespace: str | None) -> Questi
             if not error.not_found:
                 raise
             step = "Give its namespace with -n, a workload as deployment/NAME, or a manifest with -f"
+            if not is_kind:
+                step = f"If {first} is a kind, name one of its pods, or give its manifest with -f"
             raise GpupoolError(f"{error} in the namespace {namespace}. {step}.") from error
 
     return question
