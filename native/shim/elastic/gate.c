@@ -32,8 +32,10 @@ _Atomic int gate_closed;
 _Static_assert(sizeof(struct door) == 16 && offsetof(struct door, hazard) == 8 && sizeof(struct slot) == 64,
                "gate_thunks.S has these");
 
-/* For threads that have no slot, and the shim's own calls. */
+/* For threads that have no slot. */
 static _Atomic uint64_t shared_calls;
+/* These hold up a closing too, but are no sign of work. */
+static _Atomic uint64_t shims_calls;
 static _Thread_local bool is_keeper;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -41,23 +43,23 @@ IN_FORKED_CHILD() {
     pthread_mutex_init(&mutex, NULL);
     if (share.first.elastic)
         memset(gate_slots, 0, sizeof gate_slots);
-    shared_calls = gate_closed = 0;
+    shared_calls = shims_calls = gate_closed = 0;
 }
 
-static bool enter(uint64_t count) {
-    shared_calls += count;
+static bool enter(_Atomic uint64_t *calls) {
+    *calls += GATE_ONE_CALL;
     if (!gate_closed || is_keeper)
         return true;
-    shared_calls--;
+    --*calls;
     return false;
 }
 
 bool gate_try_to_enter(void) {
-    return enter(1);
+    return enter(&shims_calls);
 }
 
 void gate_leave(void) {
-    shared_calls--;
+    shims_calls--;
 }
 
 struct gate_traffic gate_traffic(void) {
@@ -80,7 +82,8 @@ bool gate_close(int64_t patience_ns) {
     is_keeper = true;
     gate_closed = 1;
     see_other_threads_stores();
-    for (int64_t deadline_ns = now_ns() + patience_ns; gate_traffic().under_way; sleep_ns(DRAIN_POLL_NS))
+    for (int64_t deadline_ns = now_ns() + patience_ns;
+         gate_traffic().under_way || shims_calls & UNDER_WAY_MASK; sleep_ns(DRAIN_POLL_NS))
         if (now_ns() > deadline_ns)
             return false;
     return true;
@@ -121,14 +124,14 @@ uint64_t gate_pass_slowly(ANY_PARAMETERS, const struct door *door) {
     if (claim_slot_and_see_if_inside())
         shared_calls += GATE_ONE_CALL;
     else
-        while (!enter(GATE_ONE_CALL)) {
+        while (!enter(&shared_calls)) {
             CUresult refusal = turn_wake();
             if (refusal != CUDA_SUCCESS)
                 return refusal;
         }
     hazard_note(door->hazard);
     uint64_t result = ((uint64_t (*)(ANY_PARAMETERS))door->function)(a, b, c, d, e, f, x, y, stack);
-    gate_leave();
+    shared_calls--;
     return result;
 }
 

@@ -26,8 +26,9 @@ void *gate_in_front_of(void *function, const char *name);
 bool gate_try_to_enter(void);
 void gate_leave(void);
 
+/* The program's calls alone. */
 struct gate_traffic {
-    uint64_t begun; /* by the program */
+    uint64_t begun;
     bool under_way;
 };
 struct gate_traffic gate_traffic(void);

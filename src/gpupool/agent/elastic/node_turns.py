@@ -25,9 +25,11 @@ from gpupool.agent.tenants import Key, Tenant, TenantStore
 from gpupool.agent.watchdog import measure
 from gpupool.errors import GpupoolError
 from gpupool.kube.events import EventRecorder
+from gpupool.kube.objects import Pod
 from gpupool.model import stored
 from gpupool.model.card import Card
 from gpupool.model.enforcement import TenantState
+from gpupool.model.grant import ContainerGrant
 from gpupool.scheduling.booking import footprint
 from gpupool.shim.tenant import SOCKET
 
@@ -47,6 +49,7 @@ class NodeTurns:
     ) -> None:
         self._terms, self._machine, self._tenants, self._pods = settings.elastic, machine, tenants, pods
         self._events, self._look, self._surveyed_uids = events, look, set[str]()
+        self._decoded: dict[str, tuple[Pod, Sequence[ContainerGrant]]] = {}
         host = HostMemory(
             MemoryCgroups(Path(settings.host_root) / "sys/fs/cgroup"), settings.elastic.host_margin_mib
         )
@@ -128,15 +131,17 @@ class NodeTurns:
         """From the pods' Grants, so that way is being made before the kubelet has asked for anything."""
         served_reserved = {tenant.key for tenant in self._tenants if not tenant.grant.elastic}
         reserved_mib: Counter[str] = Counter()
+        before, self._decoded = self._decoded, {}
         for uid, pod in self._pods.with_cards.items():
-            with suppress(stored.UnreadableError):
-                grant = pod.booked_grant()
-                containers = (
-                    msgspec.structs.replace(each, elastic=False)
-                    if (uid, each.container) in served_reserved
-                    else each
-                    for each in (grant.containers if grant else ())
-                )
+            self._decoded[uid] = (
+                before[uid] if uid in before and before[uid][0] is pod else (pod, _grants(pod))
+            )
+            containers = [
+                msgspec.structs.replace(each, elastic=False)
+                for each in self._decoded[uid][1]
+                if not each.elastic or (uid, each.container) in served_reserved
+            ]
+            if containers:
                 reserved_mib.update({uuid: each.memory_mib for uuid, each in footprint(containers).items()})
         return reserved_mib
 
@@ -145,6 +150,13 @@ class NodeTurns:
             self._events.record(
                 "Pod", pod.metadata, reason, f"container {key[1]} {message}", warning=reason.is_warning
             )
+
+
+def _grants(pod: Pod) -> Sequence[ContainerGrant]:
+    with suppress(stored.UnreadableError):
+        if grant := pod.booked_grant():
+            return grant.containers
+    return ()
 
 
 def _is_in_pod(pod_uid: str, pid: int, _uid: int) -> bool:
