@@ -26,12 +26,12 @@ class Line:
     def __init__(self, share):
         self.connection, self.orders = share.enter_context(share.listener.accept()[0]), 0
         self.connection.settimeout(60)
-        self.report = self._next()
+        self.report = self.next()
 
     def until(self, **fields):
         wanted = {"orders": self.orders, **fields}
         while any(getattr(self.report, name) != value for name, value in wanted.items()):
-            self.report = self._next()
+            self.report = self.next()
         return self.report
 
     def order(self, text):
@@ -47,10 +47,10 @@ class Line:
         self.until(phase="holding")
         self.order(order)
         while self.until().phase == "parking":
-            self.report = self._next()
+            self.report = self.next()
         return self.report.phase == "parked"
 
-    def _next(self):
+    def next(self):
         return msgspec.json.decode(self.connection.recv(1024), type=Report)
 
 
@@ -158,6 +158,18 @@ def test_a_long_kernel_is_not_idle(elastic, wait):
     time.sleep(2)
     assert not line.park("park 99999")
     assert not line.report.rested_ms
+
+
+def test_the_shims_own_housekeeping_is_no_sign_of_work(elastic):
+    """However slow it is: here it is stuck on complaining to a full pipe."""
+    share = elastic()
+    program, line = started(share)
+    program("import fcntl; pipe = os.pipe()[1]")
+    program("os.write(pipe, bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))), os.dup2(pipe, 2)")
+    (share.folder / "limits/limits").unlink()
+    while not line.report.rested_ms:
+        line.report = line.next()
+    assert line.report.rested_ms >= 1500
 
 
 @pytest.mark.parametrize(
