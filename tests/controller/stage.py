@@ -80,9 +80,9 @@ class Stage:
         }
         self.touch(name)
 
-    def add_cpu_pod(self, name, **fields):
+    def add_cpu_pod(self, name, told="0/1 nodes are available: 1 Insufficient cpu.", **fields):
         """Another scheduler's."""
-        self.add(name, None, **fields)
+        self.add(name, None, status={"conditions": [{"type": "PodScheduled", "message": told}]}, **fields)
         self.pods[name]["spec"]["containers"][0]["resources"]["limits"] = {}
         self.term.pod_removed(self.pod(name))
         self.touch(name)

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
-from gpupool.picture.agents import AgentLiveness
 from gpupool.kube.objects import Lease, LeaseSpec, Metadata
+from gpupool.picture.agents import AgentLiveness
 from tests.support.builders import Clock
 
 

@@ -121,13 +121,14 @@ async def test_a_preemptor_that_does_not_come_gives_the_room_back_and_leaves_the
         assert stage.bound() == {running}
 
 
-async def test_a_long_grace_period_neither_holds_up_a_preemptor_nor_keeps_a_card():
-    stage = await Stage(a=2).lead()
-    stage.add("quick", CARD)
-    stage.add("slow", CARD, terminationGracePeriodSeconds=10**8)
+async def test_a_long_grace_period_holds_up_no_preemptor():
+    stage = await Stage(a=3).lead()
+    stage.add("quick", CARD, priority=1)
+    for name in ("slow", "deleted"):
+        stage.add(name, CARD, priority=1 if name == "slow" else 0, terminationGracePeriodSeconds=10**8)
     await stage.settle()
-    stage.delete("slow", 10**8)
-    for name in ("first", "second"):
+    stage.delete("deleted", 10**8)
+    for name in ("first", "second", "third"):
         stage.add(name, CARD, **HIGH)
         await stage.settle(victims_end=False)
     assert stage.evicted == ["quick", "slow"]
@@ -165,7 +166,12 @@ async def test_a_pod_is_told_which_disruption_budget_is_in_its_way():
 
 @pytest.mark.parametrize(
     ("rival", "evicts"),
-    [({"cpu": 6}, False), ({"cpu": 2}, True), ({"cpu": 6, "nodeSelector": {"zone": "far"}}, True)],
+    [
+        ({"cpu": 6}, False),
+        ({"cpu": 2}, True),
+        ({"cpu": 6, "told": "its volume is missing"}, True),
+        ({"cpu": 6, "nodeSelector": {"zone": "far"}}, True),
+    ],
 )
 async def test_nobody_is_evicted_for_cpu_that_another_schedulers_pod_would_take(rival, evicts):
     stage = await Stage(a=1).lead()
@@ -175,6 +181,10 @@ async def test_nobody_is_evicted_for_cpu_that_another_schedulers_pod_would_take(
     stage.add("urgent", CARD, cpu=4, **HIGH)
     await stage.settle()
     assert (bool(stage.evicted), ("urgent", "PreemptionBlocked") in stage.events) == (evicts, not evicts)
+    await stage.step(3)
+    stage.end("rival")
+    await stage.step(3)
+    assert stage.evicted == ["low"]
 
 
 @pytest.mark.parametrize("rival_is_bound", [True, False])
@@ -469,6 +479,21 @@ async def test_a_preemptor_gets_past_many_nodes_that_fail_its_checks():
     for _ in range(4):
         await stage.step(3)
     assert stage.evicted == ["low-0"]
+
+
+async def test_a_node_that_failed_a_check_is_tried_again_while_the_bid_goes_on_failing():
+    stage = await full(a=1, b=1)
+    stage.others = {
+        "data": {"spec": {"volumeName": "pv"}},
+        "pv": {"spec": {"nodeAffinity": {"required": LOCAL}}},
+    }
+    stage.add("urgent", CARD, **HIGH, **VOLUME)
+    stage.pods["urgent"]["spec"]["containers"][0]["resources"]["requests"]["example.com/rdma"] = "1"
+    await stage.step()
+    stage.nodes["b"]["status"]["allocatable"]["example.com/rdma"] = "1"
+    for _ in range(11):
+        await stage.step(3)
+    assert [stage.pod(name).spec.node_name for name in stage.evicted] == ["b"]
 
 
 async def test_a_successor_takes_back_a_nomination_that_no_longer_holds():

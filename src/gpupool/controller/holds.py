@@ -161,7 +161,7 @@ class Holds:
 
     def _is_contested(self, room: Tenancy) -> bool:
         free, host = self._books.free_host(room.node), room.claim.host
-        return bool(free and self._picture.rivals.could_take(room.node, free + host, host))
+        return bool(free and self._picture.rivals.might_take(room.node, free + host, host))
 
     def _release(self, uid: str) -> None:
         if (room := self._books.tenancies.get(uid)) and room.stage is Stage.HELD:

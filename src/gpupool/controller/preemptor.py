@@ -100,7 +100,7 @@ class Preemptor:
         except ApiError as error:
             log.warning("making room for %s: %s", bid.members[0].claim.full_name, error)
         if self._is_open(bid):
-            self._vain.note(bid.key, self._pool.clock() - began, bid.barred_nodes)
+            self._vain.note(bid.key, self._pool.clock() - began, bid.failed)
             if bid.objection and self._may_tell(bid.key):
                 self._tell(bid, bid.objection)
 

@@ -11,6 +11,8 @@ from gpupool.scheduling.claim import GangKey, Stage
 from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.preemption.planner import Plan
 
+RIVALRY_S, OBJECTION_S = 5, 30
+
 
 @dataclass
 class Bid:
@@ -21,7 +23,8 @@ class Bid:
     # What the checks have ruled out so far.
     barred_nodes: set[str] = field(default_factory=set)
     spared: set[str] = field(default_factory=set)
-    # Why the last node was barred.
+    # The nodes that its own checks barred, each with how long that is likely to hold; and the last reason.
+    failed: dict[str, float] = field(default_factory=dict)
     objection: str | None = None
     _reach: dict[str, frozenset[str]] = field(default_factory=dict)
     _vetted: set[object] = field(default_factory=set)
@@ -81,10 +84,10 @@ class Bid:
             on_node = self.picture.books.on_node(node)
             gone = displaced | {each.claim.uid for each in on_node if each.stage is Stage.LEAVING}
             arrivals = [pods[uid] for uid in arriving]
-            if objection := self.picture.rivalry(node, arrivals, gone) or await vetting.objection(
-                node, arrivals, gone
-            ):
+            rivalry = self.picture.rivalry(node, arrivals, gone)
+            if objection := rivalry or await vetting.objection(node, arrivals, gone):
                 self.barred_nodes.add(node)
+                self.failed[node] = RIVALRY_S if rivalry else OBJECTION_S
                 self.objection = f"on {node}, {objection}"
             else:
                 self._vetted.add(visit)

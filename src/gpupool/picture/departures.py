@@ -11,7 +11,7 @@ OVERDUE_S = 30
 
 
 class Departures:
-    """A pod with more than `longest_grace_s` to go counts as running: an eviction would shorten that."""
+    """Nobody waits for a pod with more than `longest_grace_s` to go: the kubelet will not shorten it."""
 
     def __init__(self, books: Books, clock: Callable[[], float], longest_grace_s: int) -> None:
         self._books, self._clock, self.longest_grace_s = books, clock, longest_grace_s
@@ -22,8 +22,7 @@ class Departures:
     def stage_of(self, pod: Pod) -> Stage:
         uid = pod.metadata.uid
         if pod.metadata.deletion_timestamp:
-            due = self._clock() + pod.metadata.deletion_grace_period_seconds
-            self._due[uid] = min(due, self._due.get(uid, due))
+            self._due.setdefault(uid, self._clock() + pod.metadata.deletion_grace_period_seconds)
         return self._stage(uid)
 
     def expect(self, uid: str) -> None:
@@ -47,7 +46,7 @@ class Departures:
                 self._books.restage(uid, stage)
 
     def _stage(self, uid: str) -> Stage:
-        left_s = self._due[uid] - self._clock() if uid in self._due else None
-        if left_s is None or left_s > self.longest_grace_s:
+        if uid not in self._due:
             return Stage.LEAVING if uid in self._expected else Stage.BOUND
-        return Stage.LEAVING if left_s > -OVERDUE_S else Stage.STUCK
+        left_s = self._due[uid] - self._clock()
+        return Stage.LEAVING if -OVERDUE_S < left_s <= self.longest_grace_s else Stage.STUCK

@@ -139,7 +139,7 @@ class Picture:
             return None
         freed = sum((each.claim.host for each in books.on_node(node) if each.claim.uid in gone), NO_HOST)
         needed = sum((pod.host for pod in arrivals), NO_HOST)
-        if self.rivals.could_take(node, free + freed, needed, free_before=free):
+        if self.rivals.will_take(node, free, freed, needed):
             return "pods that wait for another scheduler would take the CPU or memory"
         return None
 

@@ -3,7 +3,8 @@
 If one of them and a preemptor are bound at once, the kubelet fails the second for good.
 """
 
-from msgspec.structs import replace
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from gpupool.kube.objects import Pod, PodSpec
 from gpupool.model.host import NO_HOST, Host
@@ -11,38 +12,46 @@ from gpupool.picture.node_rules import NodeRules
 from gpupool.scheduling.allotting import covers
 
 
+class _Rival(NamedTuple):
+    rules: Pod
+    host: Host
+    # Its scheduler has said so. Otherwise it may be new, or wait for a volume, or have no scheduler at all.
+    lacks_room: bool
+
+
 class Rivals:
     def __init__(self, rules: NodeRules, own_scheduler: str) -> None:
         self._rules, self._own_scheduler = rules, own_scheduler
-        self._waiting: dict[str, tuple[Pod, Host]] = {}
+        self._waiting: dict[str, _Rival] = {}
 
     def pod_changed(self, pod: Pod) -> None:
         spec, uid = pod.spec, pod.metadata.uid
-        if (
-            spec.node_name
-            or spec.scheduling_gates
-            or spec.scheduler_name == self._own_scheduler
-            or pod.asks_for_cards
-        ):
+        is_waiting = not (spec.node_name or spec.scheduling_gates or pod.metadata.deletion_timestamp)
+        if not is_waiting or spec.scheduler_name == self._own_scheduler or pod.asks_for_cards:
             self._waiting.pop(uid, None)
         elif (host := pod.host) != NO_HOST:
             rules = PodSpec(
                 node_selector=spec.node_selector, tolerations=spec.tolerations, affinity=spec.affinity
             )
-            self._waiting[uid] = replace(pod.slim(), spec=rules), host
+            lacks_room = any("Insufficient" in each.message for each in pod.status.conditions)
+            self._waiting[uid] = _Rival(Pod(spec=rules), host, lacks_room)
 
     def pod_removed(self, pod: Pod) -> None:
         self._waiting.pop(pod.metadata.uid, None)
 
-    def could_take(self, node: str, free: Host, needed: Host, *, free_before: Host | None = None) -> bool:
-        """Whether they could leave less than `needed` of what is `free`.
+    def might_take(self, node: str, free: Host, needed: Host) -> bool:
+        """Whether any of them could leave less than `needed` of what is `free`."""
+        return self._take(self._waiting.values(), node, free, needed)
 
-        One that `free_before` would have held is waiting for something else.
-        """
-        for pod, host in self._waiting.values():
-            fits = covers(free, host) and not (free_before and covers(free_before, host))
-            if fits and node in self._rules.allowed(pod):
-                free -= host
+    def will_take(self, node: str, free: Host, freed: Host, needed: Host) -> bool:
+        """The same once more is `freed`, for those that are known to be waiting for just that."""
+        eager = (each for each in self._waiting.values() if each.lacks_room and not covers(free, each.host))
+        return self._take(eager, node, free + freed, needed)
+
+    def _take(self, rivals: Iterable[_Rival], node: str, free: Host, needed: Host) -> bool:
+        for rival in rivals:
+            if covers(free, rival.host) and node in self._rules.allowed(rival.rules):
+                free -= rival.host
                 if not covers(free, needed):
                     return True
         return False

@@ -39,7 +39,7 @@ class Stage(Enum):
     PLACING = auto()  # between the filter and the watch's word that it is bound
     BOUND = auto()
     LEAVING = auto()  # deleted, and within its grace period
-    STUCK = auto()  # deleted, and long overdue, so nobody waits for its room
+    STUCK = auto()  # deleted, but overdue or far from due, so nobody waits for its room
 
 
 class Tenancy(msgspec.Struct, frozen=True, gc=False):

@@ -8,7 +8,7 @@ from gpupool.model.grant import Grant
 from gpupool.model.request import CardFilter, ContainerRequest, Request
 from gpupool.model.sizes import count_of, format_mib
 from gpupool.scheduling.booking import Obstacle
-from gpupool.scheduling.card_filter import accepts
+from gpupool.scheduling.card_filter import accepts, accepts_model
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.node_search import fit_on_node
 from gpupool.scheduling.settings import PlacementSettings
@@ -89,6 +89,8 @@ def _other_models(ledger: Ledger, request: Request, nodes: Sequence[str], settin
         return ""
     uuids = {share.uuid for share in grant.containers[0].cards}
     models = sorted({card.model for card in ledger.cards(grant.node) if card.uuid in uuids})
+    if all(accepts_model(request.cards, model) for model in models):
+        return f", or drop its choice of cards by UUID, since it fits on {grant.node}"
     return f", or allow the {' and '.join(models)} on {grant.node}, where it fits"
 
 

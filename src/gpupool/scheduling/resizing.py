@@ -83,8 +83,11 @@ class _Room:
         unaccounted = self._card.unaccounted_mib
         outside = f" {format_mib(unaccounted)} is held there without a Grant." if unaccounted else ""
         step = f"Ask for {most_mib}Mi or less" if most_mib > had.memory_mib else "Wait for a tenant to end"
+        asked, room = format_mib(asks.memory_mib), format_mib(most_mib)
+        if asked == room:
+            asked, room = f"{asks.memory_mib} MiB", f"{most_mib} MiB"
         return (
-            f"asks {format_mib(asks.memory_mib)}, and {where} has room for {format_mib(most_mib)}, its own "
+            f"asks {asked}, and {where} has room for {room}, its own "
             f"{format_mib(had.memory_mib)} included.{outside} {step}, or create the pod again to move it."
         )
 
