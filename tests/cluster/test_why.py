@@ -3,8 +3,12 @@
 import json
 import sys
 
+import pytest
+
 from tests.cluster.driving import pod, workload
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.cluster
 
 
 def gpupool(cluster, *arguments, stdin=""):
