@@ -1,8 +1,10 @@
 """The agent with 8 simulated cards and 80 tenants: its cost, and how soon it reports what is wrong.
 
-Needs root and cgroup v1: `python -m benchmarks.agent_load [FOLDER]`. A sandbox in FOLDER is kept.
+Needs root and cgroup v1: `python -m benchmarks.agent_load [--elastic N] [FOLDER]`. A sandbox in FOLDER is
+kept. With --elastic, N of the tenants are idle elastic ones, some of them parked.
 """
 
+import argparse
 import json
 import os
 import re
@@ -18,7 +20,8 @@ from tests.cluster import strangers
 from tests.cluster.driving import AGENT, SYSTEM, Cluster, container, memory, pod
 from tests.support.waiting import eventually
 
-TENANTS = 80
+CARDS, TENANTS = 8, 80
+PARKING_VALUES = Path(__file__).parents[1] / "tests/cluster/values.yaml"
 SETTLE_S = 12
 MEASURE_S = 30
 # More often than Prometheus would by default.
@@ -36,16 +39,27 @@ print(json.dumps([times, page]))
 """
 
 
-def start_tenants(cluster: Cluster) -> None:
+def start_tenants(cluster: Cluster, elastic_count: int) -> None:
     limits = memory(7000) | {"gpupool.io/compute": 10}
-    tenant = container(limits, command=["cuda-client", "alloc", "1000", "--hold", "86400"])
-    cluster.apply(*(pod(f"tenant-{number}", containers=[tenant]) for number in range(TENANTS)))
+    command = ["cuda-client", "alloc", "1000", "--hold", "86400"]
+    reserved = {"containers": [container(limits, command=command)]}
+    resources = {"limits": limits | {"memory": "8Gi"}, "requests": {"memory": "32Mi"}}
+    elastic = {
+        "containers": [container({}, command=command, resources=resources)],
+        "annotations": {"gpupool.io/elastic": "true"},
+    }
+    for card in range(CARDS if elastic_count else 0):  # or those that are parked would fill this machine
+        for fault in ("checkpoint:sparse", "checkpoint:100000"):
+            cluster.sandbox.inject_fault("node1", card, fault)
+    kinds = [reserved] * (TENANTS - elastic_count) + [elastic] * elastic_count
+    cluster.apply(*(pod(f"tenant-{number}", **kind) for number, kind in enumerate(kinds)))
     cluster.apply(*(strangers.stranger_pod(cause, "node1") for cause in strangers.POD_CAUSES))
 
     def all_hold_memory() -> bool:
         time.sleep(2)
         cards = json.loads(strangers.agent_page(cluster, "node1", "/usage"))["cards"]
-        return sum(bool(each["memory_used_mib"]) for card in cards for each in card["tenants"]) == TENANTS
+        tenants = [each for card in cards for each in card["tenants"]]
+        return sum(bool(each["memory_used_mib"]) or each["state"] == "parked" for each in tenants) == TENANTS
 
     eventually(all_hold_memory, timeout_s=600)
     time.sleep(SETTLE_S)  # each new container's device access is tried once
@@ -103,12 +117,18 @@ def measure_reports(cluster: Cluster) -> None:
 
 
 def main() -> None:
-    kept = sys.argv[1] if sys.argv[1:] else None
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--elastic", type=int, default=0, metavar="N")
+    parser.add_argument("folder", nargs="?")
+    arguments = parser.parse_args()
+    kept = arguments.folder
     with tempfile.TemporaryDirectory(prefix="gpupool-") as scratch:
         cluster = Cluster(Sandbox(Path(kept or scratch)))
-        cluster.sandbox.up(nodes=1, gpus="8xH100")
+        cluster.sandbox.up(
+            nodes=1, gpus=f"{CARDS}xH100", values=[PARKING_VALUES] if arguments.elastic else []
+        )
         try:
-            start_tenants(cluster)
+            start_tenants(cluster, arguments.elastic)
             measure_cost(cluster)
             measure_reports(cluster)
         finally:
