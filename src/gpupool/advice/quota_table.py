@@ -1,5 +1,6 @@
 """GpuQuotas as `gpupool quota` shows them, from their status alone."""
 
+import sys
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -19,7 +20,6 @@ from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.release import release_namespace
 from gpupool.model.quota import CARD, Bound
 from gpupool.model.sizes import format_mib
-from gpupool.overview.table import PIPE_WIDTH
 from gpupool.printable import printable
 
 _FIGURES = ("used", "guarantee", "ceiling", "borrowed", "lendable")
@@ -119,7 +119,7 @@ def show_quotas(console: Console, rows: Sequence[QuotaRow], *, with_namespace: b
     for name, row in zip(names, rows, strict=True):
         for number, cells in enumerate(_lines(row)):
             table.add_row("" if number else name, *cells, "" if number else _pending(row))
-    if console.measure(table, options=console.options.update_width(PIPE_WIDTH)).maximum <= console.width:
+    if console.measure(table, options=console.options.update_width(sys.maxsize)).maximum <= console.width:
         console.print(table)
         return
     for name, row in zip(names, rows, strict=True):
