@@ -62,7 +62,8 @@ def write(path, cluster, user=None, name="a"):
 async def cluster(tmp_path):
     async def who(request):
         certified = bool(request.transport.get_extra_info("peercert"))
-        return web.json_response([request.headers.get("Authorization"), certified])
+        acting_as = [value for name, value in request.headers.items() if name.startswith("Impersonate-")]
+        return web.json_response([request.headers.get("Authorization"), certified, *acting_as])
 
     (tmp_path / "serving.pem").write_bytes(SERVING.certificate_pem + SERVING.key_pem)
     (tmp_path / "ca.crt").write_bytes(AUTHORITY.certificate_pem)
@@ -90,6 +91,7 @@ async def seen_as(path):
     [
         (None, [None, False]),
         ({"token": "plain"}, ["Bearer plain", False]),
+        ({"token": "t", "as": "lead", "as-groups": ["a", "b"]}, ["Bearer t", False, "lead", "a", "b"]),
         ({"tokenFile": "token"}, ["Bearer filed", False]),
         ({"client-certificate": "user.crt", "client-key-data": inline(USER.key_pem)}, [None, True]),
         (

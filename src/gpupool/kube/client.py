@@ -105,9 +105,9 @@ class ApiClient:
         timeout_s: float = TIMEOUT_S,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self._credentials.server.rstrip("/")
-        headers = {"Content-Type": content_type}
+        headers = [("Content-Type", content_type), *self._credentials.impersonation]
         if authorization := await self._credentials.authorization():
-            headers["Authorization"] = authorization
+            headers.append(("Authorization", authorization))
         try:
             async with self._session.request(
                 method,

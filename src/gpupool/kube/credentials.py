@@ -4,11 +4,12 @@ import base64
 import os
 import ssl
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from urllib.parse import quote
 
 from gpupool.errors import GpupoolError
 from gpupool.kube.kubeconfig import Section, kubeconfig_files, read_context, search_path, unusable
@@ -31,6 +32,8 @@ class Credentials:
     authorization: Callable[[], Awaitable[str | None]]
     tls_server_name: str | None = None
     proxy: str | None = None
+    # Headers that name another user to act as.
+    impersonation: tuple[tuple[str, str], ...] = ()
 
 
 def in_cluster() -> Credentials:
@@ -64,6 +67,7 @@ async def from_kubeconfig(path: str | None = None, context: str | None = None) -
     try:
         tls = _trusting(cluster)
         header = await _log_in(user, tls) if user.keys() & _LOGINS else _identify(user, tls)
+        impersonation = tuple(_impersonation(user))
     except Exception as error:  # the library lets type and plugin errors through as they are
         raise unusable(files, error) from error
 
@@ -71,7 +75,17 @@ async def from_kubeconfig(path: str | None = None, context: str | None = None) -
         return header
 
     server = str(cluster["server"]).rstrip("/")
-    return Credentials(server, tls, authorization, cluster.get("tls-server-name"), cluster.get("proxy-url"))
+    server_name, proxy = cluster.get("tls-server-name"), cluster.get("proxy-url")
+    return Credentials(server, tls, authorization, server_name, proxy, impersonation)
+
+
+def _impersonation(user: Section) -> Iterator[tuple[str, str]]:
+    for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        if key in user:
+            yield header, str(user[key])
+    yield from (("Impersonate-Group", str(group)) for group in user.get("as-groups", ()))
+    for key, values in user.get("as-user-extra", {}).items():
+        yield from ((f"Impersonate-Extra-{quote(key, safe='')}", str(value)) for value in values)
 
 
 def _trusting(cluster: Section) -> ssl.SSLContext:
