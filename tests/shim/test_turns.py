@@ -116,6 +116,22 @@ def test_calls_that_race_with_parking_are_safe(elastic, sanitize):
     assert (counts > 60, mistakes, errors) == (True, 0, "")
 
 
+def test_a_parking_on_the_heels_of_a_first_turn_goes_through(elastic):
+    share = elastic()
+    program = share.puppet(start=False)
+    program.send("cuda.start() and None")
+    line = Line(share)
+    line.until(asks=True)
+    # So that the process finds both orders before its waiting thread can run.
+    program.process.send_signal(signal.SIGSTOP)
+    line.order("go")
+    line.order("park-now 99999")
+    program.process.send_signal(signal.SIGCONT)
+    while line.until().phase == "parking":
+        line.report = line.next()
+    assert line.report.phase == "parked"
+
+
 def test_a_call_that_gets_no_turn_fails_and_loses_nothing(elastic, outsider):
     program, line = started(elastic(wait_s=0.5))
     assert line.park()

@@ -158,14 +158,19 @@ static void *talk_to_agent(void *unused) {
     return unused;
 }
 
+/* A call that takes a turn is inside the gate, so a parking that follows at once waits for it. */
+static bool has_turn(bool inside_gate) {
+    return turn.phase == HOLDING || (inside_gate && turn.phase == PARKING);
+}
+
 /* With the mutex. A restore that has begun is waited for, however long it takes. */
-static bool wait_for_turn(void) {
+static bool wait_for_turn(bool inside_gate) {
     int64_t since_ns = now_ns(), limit_ns = share.first.wait_ms * MS + AGENT_MARGIN_NS;
     bool first = !turn.waiters++, told = !first;
     if (first)
         turn.asked_at_ns = since_ns;
     link_interrupt();
-    for (int64_t waited_ns = 0; turn.phase != HOLDING && turn.phase != RUINED;
+    for (int64_t waited_ns = 0; !has_turn(inside_gate) && turn.phase != RUINED;
          waited_ns = now_ns() - since_ns) {
         if (waited_ns >= limit_ns && turn.phase != RESTORING)
             break;
@@ -175,11 +180,11 @@ static bool wait_for_turn(void) {
     }
     turn.waiters--;
     link_interrupt();
-    if (first && turn.phase != HOLDING && turn.phase != RUINED)
+    if (first && !has_turn(inside_gate) && turn.phase != RUINED)
         complain("this elastic share got no turn on the GPU in %g s, so the call fails with out of memory. "
                  "Nothing is lost: try again, or see `gpupool status`.",
                  (double)share.first.wait_ms / 1000);
-    return turn.phase == HOLDING;
+    return has_turn(inside_gate);
 }
 
 /* What cannot be a size is not sent, so that the report needs no escapes. */
@@ -205,7 +210,7 @@ bool turn_take(void) {
     if (turn.phase == OFF_CARD) {
         copy_variable(turn.memory_variable, "ORION_GMEM");
         copy_variable(turn.compute_variable, "ORION_RATIO");
-        if (!link_up() || !wait_for_turn())
+        if (!link_up() || !wait_for_turn(true))
             return false;
     }
     turn.takers++;
@@ -225,7 +230,7 @@ CUresult turn_wake(void) {
         return CUDA_SUCCESS;
     if (turn.exiting)
         return CUDA_ERROR_DEINITIALIZED;
-    if (wait_for_turn())
+    if (wait_for_turn(false))
         return CUDA_SUCCESS;
     return turn.phase == RUINED ? CUDA_ERROR_ILLEGAL_STATE : CUDA_ERROR_OUT_OF_MEMORY;
 }
