@@ -78,11 +78,13 @@ def test_tenants_outlive_the_agent_and_new_pods_wait_for_it(cluster):
 
 
 def test_tenants_and_the_agent_outlive_a_kubelet_restart(cluster):
-    cluster.apply(pod("tenant", memory(2048), **ON_NODE2))
+    # Where shares go depends on the demand of earlier tests, and the other card must stay whole.
+    card = cluster.cards("node2")[0]["uuid"]
+    cluster.apply(pod("tenant", memory(2048), card=card))
     cluster.running("tenant")
     cluster.sandbox.restart_kubelet("node2")
     eventually(lambda: health(cluster) == [True, True])
-    cluster.apply(pod("share", memory(1024), **ON_NODE2), pod("whole", {"nvidia.com/gpu": 1}, **ON_NODE2))
+    cluster.apply(pod("share", memory(1024), card=card), pod("whole", {"nvidia.com/gpu": 1}, **ON_NODE2))
     tenant = cluster.running("tenant", "share", "whole")["tenant"]
     assert tenant["status"]["containerStatuses"][0]["restartCount"] == 0
 
