@@ -3,6 +3,7 @@
 The victims of each decision leave and return before the next, so the planner has changes to take in.
 """
 
+import gc
 import itertools
 import random
 import statistics
@@ -10,6 +11,7 @@ import time
 
 import click
 
+from gpupool.cli.controller import COLLECT_AFTER_ALLOCATIONS
 from gpupool.model.budget import Budget
 from gpupool.model.card import Card
 from gpupool.model.grant import CardShare, ContainerGrant, Grant
@@ -117,6 +119,7 @@ def decide(books: Books, planner: Planner, case: str) -> tuple[float, int | None
 @click.option("--nodes", default=1000)
 @click.option("--rounds", default=30)
 def main(nodes: int, rounds: int) -> None:
+    gc.set_threshold(COLLECT_AFTER_ALLOCATIONS)
     books = full_pool(nodes)
     planner, began = Planner(books, PlacementSettings()), time.perf_counter()
     planner.tables.catch_up()
