@@ -26,8 +26,11 @@ def static_cpu_manager(cluster):
     original = cluster.run("cat", KUBELET_CONFIG, node="node2").stdout
 
     def restart_with(text):
-        # A kubelet refuses to start on another policy's state.
-        script = f"cat > {KUBELET_CONFIG}; rm /var/lib/kubelet/cpu_manager_state"
+        # A kubelet refuses to start on another policy's state, which a running one could write again.
+        script = f"""cat > {KUBELET_CONFIG}
+            kill $(cat /var/log/kubelet.pid)
+            until [ -s /var/log/kubelet.exit ]; do sleep 0.05; done
+            rm /var/lib/kubelet/cpu_manager_state"""
         cluster.run("sh", "-c", script, stdin=text, node="node2")
         cluster.sandbox.restart_kubelet("node2")
         eventually(lambda: all(card["healthy"] for card in cluster.cards("node2")))
