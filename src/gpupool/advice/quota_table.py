@@ -18,19 +18,11 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.release import release_namespace
-from gpupool.model.quota import CARD, Bound
+from gpupool.model.quota import Bound, QuotaFigures, figures_of
 from gpupool.model.sizes import format_mib
 from gpupool.printable import printable
 
 _FIGURES = ("used", "guarantee", "ceiling", "borrowed", "lendable")
-
-
-class QuotaFigures(msgspec.Struct, frozen=True):
-    """None where a figure is not stated."""
-
-    cards: float | None = None
-    memory_mib: int | None = None
-    compute_percent: int | None = None
 
 
 class QuotaRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,23 +83,16 @@ def _row(stored: GpuQuota) -> QuotaRow:
         namespace=quota.namespace,
         name=quota.name,
         model=quota.model,
-        guarantee=_figures(quota.guarantee),
-        ceiling=_figures(quota.ceiling),
-        used=_figures(None if used is None else Bound(*astuple(used))),
-        borrowed=_figures(None if used is None else Bound(*astuple(quota.borrowed(used)))),
-        lendable=_figures(lendable),
+        guarantee=figures_of(quota.guarantee),
+        ceiling=figures_of(quota.ceiling),
+        used=figures_of(None if used is None else Bound(*astuple(used))),
+        borrowed=figures_of(None if used is None else Bound(*astuple(quota.borrowed(used)))),
+        lendable=figures_of(lendable),
         pending_pods=status.pending_pods if status and used is not None else None,
         message=status.message
         if status and used is not None
         else "The controller has not written its use yet.",
     )
-
-
-def _figures(bound: Bound | None) -> QuotaFigures | None:
-    if bound is None:
-        return None
-    cards = None if bound.microcards is None else bound.microcards / CARD
-    return QuotaFigures(cards, bound.memory_mib, bound.compute_percent)
 
 
 def show_quotas(console: Console, rows: Sequence[QuotaRow], *, with_namespace: bool) -> None:
@@ -144,7 +129,7 @@ def _lines(row: QuotaRow) -> Iterator[list[Text]]:
     """One for each figure that the quota states."""
     formats = (("cards", "{:g}".format), ("memory", format_mib), ("compute", "{}%".format))
     columns = [
-        astuple(each or QuotaFigures())
+        astuple(each or QuotaFigures(None, None, None))
         for each in (row.used, row.guarantee, row.ceiling, row.borrowed, row.lendable)
     ]
     for (dimension, spell), figures in zip(formats, zip(*columns, strict=True), strict=True):

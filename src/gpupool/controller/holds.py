@@ -46,6 +46,11 @@ class Hold:
     def is_waiting(self) -> bool:
         return self.phase in (Phase.CLEARING, Phase.SETTLING)
 
+    @property
+    def may_move(self) -> bool:
+        """Room that is free now is better than room that victims have yet to leave."""
+        return self.phase is Phase.CLEARING and not self.at_gate
+
 
 class Holds:
     def __init__(self, picture: Picture) -> None:

@@ -14,7 +14,6 @@ from gpupool.controller.vain_bids import VainBids
 from gpupool.kube.client import ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.model.sizes import count_of
-from gpupool.picture.applicants import Unbound
 from gpupool.picture.bids import Bid, bid_of
 from gpupool.picture.vetting import Vetting
 from gpupool.scheduling.claim import Claim, Stage
@@ -109,7 +108,7 @@ class Preemptor:
         pool, gangs_seen = self._pool, set()
         tried = [each for each in pool.unbound.values() if not each.pod.untried]
         powerless: set[object] = set()
-        for member in sorted(tried, key=_queue_order):
+        for member in sorted(tried, key=lambda each: each.claim.queue_order):
             claim = member.claim
             rank = claim.namespace, claim.priority, claim.request, claim.may_preempt
             if rank in powerless or claim.gang in gangs_seen:
@@ -223,7 +222,3 @@ def _explanation(victim: Victim, claim: Claim) -> tuple[str, str]:
         claim.name if victim.namespace == claim.namespace else f"a pod of the namespace {claim.namespace}"
     )
     return "Preempted", f"{subject} for {preemptor}, which has the priority {claim.priority}"
-
-
-def _queue_order(member: Unbound) -> tuple[int, str]:
-    return -member.claim.priority, member.claim.created

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from gpupool.controller.gangs import Gangs
-from gpupool.controller.holds import Phase
 from gpupool.controller.pacing import Pacer
 from gpupool.controller.pool import Pool
 from gpupool.controller.stamps import Stamper, StampRefusedError
@@ -106,11 +105,10 @@ class WaitingRoom:
         starting: dict[GangKey, list[Tenancy]] = {}
         tried: set[object] = set()
         with ExitStack() as what_if:
-            for waiter in sorted(self._waiters.values(), key=_queue_order):
+            for waiter in sorted(self._waiters.values(), key=lambda each: each.claim.queue_order):
                 claim = waiter.claim
                 hold = pool.holds.of(claim.uid)
-                # Room that is free now is better than room that victims have yet to leave.
-                movable = hold is not None and hold.phase is Phase.CLEARING and not hold.at_gate
+                movable = hold is not None and hold.may_move
                 if (claim.uid in pool.books.tenancies and not movable) or claim.gang in tried:
                     continue
                 if gang := self._gangs.must_start_together(claim):
@@ -154,7 +152,7 @@ class WaitingRoom:
 
     def _rooms_for_gang(self, gang: GangKey, *, supposing: bool) -> list[Tenancy]:
         hold = self._pool.holds.of_gang(gang)
-        if hold and (hold.phase is not Phase.CLEARING or hold.at_gate):
+        if hold and not hold.may_move:
             return []
         with self._pool.books.supposing(gone=hold.members if hold else ()):
             rooms = self._gangs.rooms(gang, remember=not (supposing or hold))
@@ -169,7 +167,3 @@ class WaitingRoom:
             limited and claim.namespace,
             claim.uid in self._pool.holds and claim.uid,
         )
-
-
-def _queue_order(waiter: _Waiter) -> tuple[int, str]:
-    return -waiter.claim.priority, waiter.claim.created

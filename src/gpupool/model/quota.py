@@ -70,6 +70,21 @@ class Bound(msgspec.Struct, frozen=True):
         return ", ".join(map(self.amount.describe, self.stated))
 
 
+class QuotaFigures(msgspec.Struct, frozen=True):
+    """100% is one card's compute. In a guarantee or a ceiling, null bounds nothing."""
+
+    cards: float | None
+    memory_mib: int | None
+    compute_percent: int | None
+
+
+def figures_of(bound: Bound | None) -> QuotaFigures | None:
+    if bound is None:
+        return None
+    cards = None if bound.microcards is None else bound.microcards / CARD
+    return QuotaFigures(cards, bound.memory_mib, bound.compute_percent)
+
+
 class Quota(msgspec.Struct, frozen=True, kw_only=True):
     namespace: str
     name: str

@@ -1,27 +1,9 @@
 """GpuQuotas as the portal shows them. Their use is what the leading controller last wrote into them."""
 
-from typing import Self
-
 import msgspec
 
 from gpupool.kube.quotas import Figures, GpuQuota
-from gpupool.model.quota import CARD
-
-
-class QuotaFigures(msgspec.Struct, frozen=True, kw_only=True):
-    """100% is one card's compute. In a guarantee or a ceiling, null bounds nothing."""
-
-    cards: float | None
-    memory_mib: int | None
-    compute_percent: int | None
-
-    @classmethod
-    def of(cls, figures: Figures | None) -> Self | None:
-        if figures is None:
-            return None
-        bound = figures.bound
-        cards = None if bound.microcards is None else bound.microcards / CARD
-        return cls(cards=cards, memory_mib=bound.memory_mib, compute_percent=bound.compute_percent)
+from gpupool.model.quota import QuotaFigures, figures_of
 
 
 class QuotaRow(msgspec.Struct, frozen=True, kw_only=True):
@@ -45,10 +27,14 @@ def quota_row(quota: GpuQuota) -> QuotaRow:
     return QuotaRow(
         name=quota.metadata.name,
         model=quota.spec.model,
-        guarantee=QuotaFigures.of(quota.spec.guarantee),
-        ceiling=QuotaFigures.of(quota.spec.ceiling),
-        used=QuotaFigures.of(status.used) if status else None,
-        borrowed=QuotaFigures.of(status.borrowed) if status else None,
+        guarantee=_figures(quota.spec.guarantee),
+        ceiling=_figures(quota.spec.ceiling),
+        used=_figures(status.used) if status else None,
+        borrowed=_figures(status.borrowed) if status else None,
         pending_pods=status.pending_pods if status else None,
         message=(status.message or None) if status else None,
     )
+
+
+def _figures(stored: Figures | None) -> QuotaFigures | None:
+    return figures_of(stored.bound) if stored else None

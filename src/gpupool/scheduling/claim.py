@@ -33,6 +33,10 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def full_name(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    @property
+    def queue_order(self) -> tuple[int, str]:
+        return -self.priority, self.created
+
 
 class Stage(Enum):
     HELD = auto()  # room is kept for it, and kube-scheduler has yet to bring it
