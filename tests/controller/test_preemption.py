@@ -1,33 +1,16 @@
-"""Preemption and gangs in the controller: the failures and restarts that a real cluster seldom shows."""
+"""Preemption in the controller: the failures and restarts that a real cluster seldom shows."""
 
 import msgspec
 import pytest
 
-from gpupool.controller import metrics
-from gpupool.controller.quota_status import statuses
-from gpupool.controller.volcano import mark_queued
-from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Metadata, Pod
-from gpupool.kube.pod_groups import PodGroup
+from gpupool.kube.objects import Metadata
 from gpupool.model.enforcement import Layer, TenantState
-from gpupool.model.names import CORDON_ANNOTATION, MIN_AVAILABLE_LABEL, POD_GROUP_LABELS
+from gpupool.model.names import CORDON_ANNOTATION
+from tests.controller.scenes import CARD, HALF, HIGH, LOCAL, REQUIRED, VOLUME, WEB, full
 from tests.controller.stage import Stage
-from tests.controller.test_placing import samples
-from tests.support.builders import cards, request, share, whole
-
-CARD, HALF = request(whole()), request(share(8000))
-HIGH = {"priority": 100}
-
-
-async def full(**card_counts):
-    """With a pod of no priority on each card."""
-    stage = await Stage(**card_counts).lead()
-    for number in range(sum(card_counts.values())):
-        stage.add(f"low-{number}", CARD, cpu=1)
-    await stage.settle()
-    return stage
+from tests.support.builders import cards, request, share
 
 
 async def test_room_is_held_through_a_restart_against_a_borrower_of_higher_priority():
@@ -217,62 +200,6 @@ async def test_a_budget_does_not_shield_a_pod_that_never_started():
     assert stage.bound() == {"urgent"}
 
 
-async def test_a_broken_gang_is_not_evicted_in_part():
-    stage = await Stage(a=2).lead()
-    stage.set_budget("team", "web", 1)
-    for number in range(2):
-        stage.add(f"job-{number}", CARD, gang=("job", 2), labels={"app": "web"})
-    await stage.settle()
-    stage.add("job-2", CARD, gang=("job", 3))
-    for seconds in (0, 61):
-        await stage.step(seconds)
-    assert (stage.term.broken_gangs.broken(), stage.evicted) == ([("team", "job")], [])
-
-
-async def test_a_gang_of_an_absurd_size_harms_nobody():
-    stage = await full(a=1)
-    stage.pods["low-0"]["metadata"]["labels"] = {POD_GROUP_LABELS[0]: "job", MIN_AVAILABLE_LABEL: "9" * 400}
-    stage.touch("low-0")
-    stage.add("urgent", CARD, **HIGH)
-    await stage.settle()
-    assert stage.bound() == {"urgent"}
-
-
-async def test_a_replacement_is_not_bound_alone_once_the_rest_of_its_gang_has_gone():
-    stage = await Stage(a=2).lead()
-    stage.add_gang("job", 2, CARD, **HIGH)
-    await stage.settle()
-    stage.end("job-1")
-    stage.add("squatter", CARD)
-    await stage.settle()
-    stage.add("job-2", CARD, gang=("job", 2), **HIGH)
-    await stage.settle(victims_end=False)
-    stage.end("job-0", "squatter")
-    await stage.settle()
-    assert (stage.bound(), stage.term.pool.books.tenancies) == (set(), {})
-
-
-async def test_a_gang_that_must_spread_preempts_on_both_nodes():
-    stage = await full(a=4, b=2)
-    spread = [WEB | {"whenUnsatisfiable": "DoNotSchedule"}]
-    stage.add_gang("job", 4, CARD, labels={"app": "web"}, topologySpreadConstraints=spread, **HIGH)
-    await stage.settle(victims_end=False)
-    assert sorted(stage.pod(name).spec.node_name for name in stage.evicted) == list("aabb")
-    # As kube-scheduler may have it, by the order in which it takes them.
-    rooms = stage.term.pool.books.tenancies
-    stage.pinned = {f"job-{n}": {"a": "b", "b": "a"}[rooms[f"uid-job-{n}"].node] for n in range(4)}
-    await stage.settle()
-    assert {name: stage.pod(name).spec.node_name for name in stage.pinned} == stage.pinned
-
-
-LOCAL = {
-    "nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}]
-}
-VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
-WEB = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "kubernetes.io/hostname"}
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-
-
 @pytest.mark.parametrize(
     ("spec", "neighbour", "objects", "evicted"),
     [
@@ -349,89 +276,6 @@ async def test_taints_and_cordons_keep_victims_safe(node, tolerations, evicts):
     assert bool(stage.evicted) == evicts
 
 
-async def test_a_gang_cut_off_between_bindings_is_finished_before_others_are_placed():
-    stage = await Stage(a=3).lead()
-    stage.bindings_left = 1
-    stage.add_gang("job", 3, CARD)
-    await stage.step()
-    assert len(stage.bound()) == 1
-    stage.add("rival", CARD, preemptionPolicy="Never", **HIGH)
-    await stage.lead()
-    await stage.settle()
-    assert stage.bound() == {"job-0", "job-1", "job-2"}
-
-
-async def test_a_gang_that_loses_a_pod_at_the_gate_starts_none_and_holds_nothing():
-    stage = await Stage(a=3).lead()
-    stage.add_gang("job", 3, CARD)
-    await stage.schedule(most=2)
-    (late,) = stage.pods.keys() - {each.claim.name for each in stage.term.pool.reservations.values()}
-    stage.end(late)
-    await stage.settle()
-    assert (stage.bound(), stage.term.pool.books.tenancies) == (set(), {})
-    assert {stage.refusals[name].code for name in stage.pods} == {"GangIncomplete"}
-
-
-async def test_a_blocked_gang_is_tried_ever_more_seldom_and_runs_once_it_can():
-    stage = await Stage(a=2).lead()
-    stage.unwelcome.add("job-1")
-    stage.add_gang("job", 2, CARD)
-    holding = []
-    for _ in range(150):
-        await stage.step(2)
-        holding.append(bool(stage.term.pool.books.tenancies))
-    assert not stage.bound()
-    assert sum(holding[75:]) <= 7 < sum(holding[:75])
-    stage.unwelcome.clear()
-    await stage.step(600)
-    await stage.settle()
-    assert len(stage.bound()) == 2
-
-
-async def test_a_gang_whose_replacement_finds_no_room_is_evicted_after_a_minute():
-    stage = await Stage(a=2).lead()
-    stage.add_gang("job", 2, CARD)
-    await stage.settle()
-    stage.end("job-1")
-    stage.add("squatter", CARD)
-    await stage.settle()
-    await stage.step(100)
-    assert stage.evicted == [], "nothing says that it wants the pod back"
-    stage.add("job-2", CARD, gang=("job", 2))
-    for seconds, evicted in [(0, []), (59, []), (2, ["job-0"])]:
-        await stage.step(seconds)
-        assert stage.evicted == evicted
-
-
-@pytest.mark.parametrize(("earlier_owner", "runs"), [("this-run", True), ("last-run", False)])
-async def test_pods_that_succeeded_count_for_a_retry_of_the_same_job(earlier_owner, runs):
-    stage = await Stage(a=1).lead()
-    stage.add("retry", CARD, gang=("job", 2))
-    retry = stage.pods["retry"]
-    retry["metadata"]["ownerReferences"] = [{"uid": "this-run", "controller": True}]
-    stage.touch("retry")
-    metadata = retry["metadata"] | {
-        "uid": "done",
-        "ownerReferences": [{"uid": earlier_owner, "controller": True}],
-    }
-    stage.term.pool.groups.pod_succeeded(
-        msgspec.convert({"metadata": metadata, "status": {"phase": "Succeeded"}}, Pod)
-    )
-    await stage.settle()
-    assert bool(stage.bound()) == runs
-
-
-async def test_pods_beyond_a_gangs_size_are_placed_as_room_allows():
-    stage = await Stage(a=3).lead()
-    for number in range(4):
-        stage.add(f"job-{number}", CARD, gang=("job", 2))
-    await stage.settle()
-    assert len(stage.bound()) == 3
-    stage.end(min(stage.bound()))
-    await stage.settle()
-    assert len(stage.bound()) == 3
-
-
 async def test_an_agent_can_have_only_an_elastic_pod_of_its_own_node_make_way():
     stage = await Stage(a=1).lead()
     stage.add("reserved", HALF)
@@ -447,25 +291,6 @@ async def test_an_agent_can_have_only_an_elastic_pod_of_its_own_node_make_way():
         stage.term.evictor.cards_changed(GpuNode(Metadata(name=node), GpuNodeStatus(tenants=states)))
         await stage.term.evictor.evict_all()
         assert stage.evicted == evicted
-
-
-async def test_a_quotas_status_and_metrics():
-    stage = await full(a=2)
-    stage.set_quota("team", guarantee={"cards": 1.5}, ceiling={"memory": "20Gi"})
-    stage.set_quota("other", guarantee={"cards": 1})
-    stage.set_quota("third", model="H100", ceiling={"cards": 1})
-    stage.add("more", HALF)
-    await stage.settle()
-    team, other, third = (status for _, status in statuses(stage.term.pool, list(stage.quotas.values())))
-    assert (team.used.memory, team.borrowed.cards, team.pending_pods) == ("32000Mi", 0.5, 1)
-    assert team.message.startswith("Over the ceiling in memory")
-    assert other.message == "Guarantees add up to 2.5 cards, and the pool has 2 cards."
-    assert third.message == "No card of the pool is of the model H100."
-    with metrics.leading(stage.term.pool, stage.term.waiting):
-        series = await samples()
-    assert series["gpupool_quota_cards", "guarantee", "", "team", "gpus"] == 1.5
-    assert series["gpupool_quota_memory_bytes", "used", "", "team", "gpus"] == 32000 * 2**20
-    assert series["gpupool_pending_pods", "team", "QuotaExceeded"] == 1
 
 
 async def test_a_preemptor_gets_past_many_nodes_that_fail_its_checks():
@@ -502,17 +327,3 @@ async def test_a_successor_takes_back_a_nomination_that_no_longer_holds():
     await stage.lead()
     await stage.settle()
     assert "nominatedNodeName" not in stage.pods["left-over"]["status"]
-
-
-@pytest.mark.parametrize("has_status_subresource", [True, False])
-async def test_a_volcano_group_is_queued(has_status_subresource):
-    written = []
-
-    class Api:
-        async def patch(self, path, body):
-            if path.endswith("/status") and not has_status_subresource:
-                raise ApiError(404, "not found")
-            written.append((path.removesuffix("/status"), body["status"]["phase"]))
-
-    await mark_queued(Api(), PodGroup(Metadata(name="job", namespace="team")))
-    assert written == [("/apis/scheduling.volcano.sh/v1beta1/namespaces/team/podgroups/job", "Inqueue")]
