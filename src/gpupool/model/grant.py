@@ -25,11 +25,25 @@ class ContainerGrant(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
         return sum(share.memory_mib for share in self.cards if share.uuid == uuid)
 
 
-class Grant(Stored, frozen=True, kw_only=True):
+class ServedPod(msgspec.Struct, frozen=True, kw_only=True):
+    """The tenant of a server pod, in the same namespace."""
+
+    name: str
+    uid: str
+
+
+class Grant(Stored, frozen=True, kw_only=True, omit_defaults=True):
     """The `gpupool.io/grant` annotation. Containers are in the order in which they start."""
 
+    # A default that comes from a factory is never omitted.
+    version: int = msgspec.field(default_factory=lambda: 1)
     node: str
+    # What it holds on `node` itself. Empty for a pod whose cards are remote.
     containers: tuple[ContainerGrant, ...]
+    # Remote cards: for each node that has some, the Grant of the server pod there.
+    legs: tuple["Grant", ...] = ()
+    # Of a server pod: whose leg it holds.
+    serves: ServedPod | None = None
 
     def of(self, container: str) -> ContainerGrant | None:
         return next((grant for grant in self.containers if grant.container == container), None)

@@ -76,6 +76,8 @@ class Request(Stored, frozen=True, kw_only=True):
     card_policy: Policy | None = None
     elastic: bool = False
     remote: bool = False
+    # Whether admission gave the pod what it needs to reach remote cards.
+    tunnelled: bool = False
 
     @property
     def staying(self) -> tuple[ContainerRequest, ...]:
