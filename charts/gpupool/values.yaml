@@ -1,3 +1,10 @@
+global:
+  # For an air-gapped site, such as mirror.example.com:5000/gpu. It replaces the registry of every image.
+  registry: ""
+
+# auto, kubernetes, openshift, k3s or rke2. Name it where the chart is rendered with no cluster, as in GitOps.
+platform: auto
+
 image:
   # Build it with the Dockerfile, and push it where your nodes can pull it.
   repository: gpupool

@@ -7,6 +7,8 @@ Each template that reads those includes this first. A test keeps the copy equal 
 {{- end }}
 
 {{- define "gpupool.addedValues" -}}
+global: {registry: ""}
+platform: auto
 placement:
   oversubscriptionRatio: 2
 preemption:

@@ -24,8 +24,45 @@ name: {{ index . 1 }}
 labels: {{- include "gpupool.labels" (index . 0) | nindent 2 }}
 {{- end }}
 
+{{/* kubernetes, openshift, k3s or rke2. */}}
+{{- define "gpupool.platform" -}}
+{{- $given := .Values.platform | default "auto" -}}
+{{- $version := .Capabilities.KubeVersion.Version -}}
+{{- if ne $given "auto" }}{{ $given }}
+{{- else if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}openshift
+{{- else if regexMatch "[+-]k3s" $version }}k3s
+{{- else if regexMatch "[+-]rke2" $version }}rke2
+{{- else }}kubernetes
+{{- end -}}
+{{- end }}
+
+{{- define "gpupool.isOpenShift" -}}
+{{- if eq (include "gpupool.platform" .) "openshift" }}true{{ end -}}
+{{- end }}
+
+{{/* The registry that stands in for all others, or nothing. Rancher passes its own under global.cattle. */}}
+{{- define "gpupool.registry" -}}
+{{- $global := .Values.global | default dict -}}
+{{- $global.registry | default (dig "cattle" "systemDefaultRegistry" "" $global) | default "" | trimSuffix "/" -}}
+{{- end }}
+
+{{/* Root and an image. Every image goes through this, or through its twin in model/images.py. */}}
+{{- define "gpupool.mirrored" -}}
+{{- $registry := include "gpupool.registry" (index . 0) -}}
+{{- $image := index . 1 -}}
+{{- if and $registry $image (not (hasPrefix (print $registry "/") $image)) -}}
+{{ $registry }}/{{ regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $image "" }}
+{{- else -}}
+{{ $image }}
+{{- end -}}
+{{- end }}
+
+{{- define "gpupool.imageName" -}}
+{{- include "gpupool.mirrored" (list . (printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion))) -}}
+{{- end }}
+
 {{- define "gpupool.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+image: {{ include "gpupool.imageName" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -33,7 +70,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- define "gpupool.schedulerImage" -}}
 {{- $cluster := semver .Capabilities.KubeVersion.Version -}}
 {{- $tag := .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch) -}}
-{{ printf "%s:%s" .Values.scheduler.image.repository $tag | quote }}
+{{ include "gpupool.mirrored" (list . (printf "%s:%s" .Values.scheduler.image.repository $tag)) | quote }}
 {{- end }}
 
 {{- define "gpupool.podPlacement" -}}
@@ -42,6 +79,16 @@ imagePullSecrets: {{ toJson (index . 0).Values.imagePullSecrets }}
 priorityClassName: {{ $values.priorityClassName | quote }}
 nodeSelector: {{ toJson $values.nodeSelector }}
 tolerations: {{ toJson $values.tolerations }}
+{{- end }}
+
+{{/* A pod's securityContext. OpenShift's restricted-v2 picks the user from the namespace's range, and refuses any other. */}}
+{{- define "gpupool.nonRootPod" -}}
+runAsNonRoot: true
+{{- if not (include "gpupool.isOpenShift" .) }}
+runAsUser: 65532
+runAsGroup: 65532
+{{- end }}
+seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
 {{- define "gpupool.unprivileged" -}}

@@ -35,11 +35,7 @@ spec:
     spec:
       serviceAccountName: gpupool-controller
       {{- include "gpupool.podPlacement" (list . .Values.controller) | nindent 6 }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      securityContext: {{- include "gpupool.nonRootPod" . | nindent 8 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
