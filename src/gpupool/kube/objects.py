@@ -110,6 +110,14 @@ class Container(Part, frozen=True):
     def asks_for(self, resource: str) -> bool:
         return self.resources.limits.get(resource, "0") != "0"
 
+    @property
+    def asks_for_cards(self) -> bool:
+        for resource, amount in self.resources.limits.items():
+            is_device = resource in names.DEVICE_RESOURCES or resource.startswith(names.MIG_RESOURCE_PREFIX)
+            if is_device and amount != "0":
+                return True
+        return False
+
 
 class PodSpec(Part, frozen=True):
     node_name: str = ""
@@ -190,7 +198,7 @@ class Pod(Object, frozen=True):
 
     @property
     def asks_for_cards(self) -> bool:
-        return any(c.asks_for(resource) for c in self.all_containers for resource in names.DEVICE_RESOURCES)
+        return any(container.asks_for_cards for container in self.all_containers)
 
     @property
     def host(self) -> Host:

@@ -3,6 +3,9 @@
 from enum import StrEnum
 
 import msgspec
+from msgspec import UNSET, UnsetType
+
+from gpupool.model.names import MIG_RESOURCE_PREFIX, WHOLE_CARD_RESOURCE
 
 # Shares on one card. The agent advertises this many `gpupool.io/vgpu` for each card.
 SLOTS_PER_CARD = 100
@@ -32,6 +35,40 @@ class Outsider(msgspec.Struct, frozen=True, kw_only=True):
     memory_mib: int | None = msgspec.field(default=None, name="memoryMiB")  # rounded up
 
 
+class MigStrategy(StrEnum):
+    """The name under which instances are asked for."""
+
+    SINGLE = "single"  # nvidia.com/gpu
+    MIXED = "mixed"  # nvidia.com/mig-PROFILE
+
+
+class MigInstance(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """What makes a Card an instance. It goes to one container at a time, with no shim."""
+
+    profile: str  # as NVML spells it: 1g.10gb+me
+    strategy: MigStrategy
+    parent_uuid: str = msgspec.field(name="parentUUID")
+    gpu_instance_id: int = msgspec.field(name="gpuInstanceID")
+    compute_instance_id: int = msgspec.field(name="computeInstanceID")
+    # Its compute slices, and the whole card's slices and memory.
+    slices: int
+    parent_slices: int
+    parent_memory_mib: int = msgspec.field(name="parentMemoryMiB")
+
+    @property
+    def resource(self) -> str:
+        if self.strategy is MigStrategy.SINGLE:
+            return WHOLE_CARD_RESOURCE
+        return MIG_RESOURCE_PREFIX + self.profile.replace("+", ".")
+
+
+class NodePool(msgspec.Struct, frozen=True):
+    """A Node label that keeps the node's cards for one use."""
+
+    whole: bool  # whole cards only, or else shares only
+    label: str  # KEY=VALUE
+
+
 class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     uuid: str
     index: int
@@ -48,6 +85,12 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     unhealthy_reason: str | None = None
     # It takes no new pods. That says nothing of its health.
     cordoned: bool = False
+    # What is UNSET is false and is not written, so an older CRD takes the report of any plain card.
+    mig: MigInstance | UnsetType = UNSET
+    # Its MIG layout changes once it is empty, so it takes no new pods. Of instances and plain cards alike.
+    reshaping: bool | UnsetType = UNSET
+    # Set from the Node by whoever places pods, and never stored.
+    pool: NodePool | UnsetType = UNSET
 
     @property
     def grantable_mib(self) -> int:

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 import msgspec
 
+from gpupool.model.names import MIG_RESOURCE_PREFIX, SHARE_RESOURCE, WHOLE_CARD_RESOURCE
 from gpupool.model.stored import Stored
 
 
@@ -34,6 +35,15 @@ class ContainerRequest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=
     compute_percent: int | None = None
     # What the syntax implies for a share that states no memory.
     implied_memory_percent: float | None = None
+    # As a resource's name spells it: 1g.10gb.me. Then `gpus` counts instances, and each is `whole`.
+    mig_profile: str | None = None
+
+    @property
+    def resource(self) -> str:
+        """The one under which the kubelet asks the agent for this container's devices."""
+        if self.mig_profile:
+            return MIG_RESOURCE_PREFIX + self.mig_profile
+        return WHOLE_CARD_RESOURCE if self.whole else SHARE_RESOURCE
 
     def memory_on(self, card_memory_mib: int) -> int:
         """The MiB that this request takes on a card of that size."""
@@ -65,6 +75,7 @@ class CardFilter(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     excluded_uuids: tuple[str, ...] = ()
     same_numa_node: bool = False
     barred_models: tuple[str, ...] = ()  # exact names; set while placing, for a quota, and never stored
+    any_pool: bool = False  # set while placing, for a node's validator, and never stored
 
 
 class Request(Stored, frozen=True, kw_only=True):
