@@ -17,7 +17,7 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.pods import read_again
 from gpupool.model import stored
-from gpupool.model.names import REQUEST_ANNOTATION, WHOLE_CARD_RESOURCE
+from gpupool.model.names import REQUEST_ANNOTATION, VISIBLE_DEVICES_VARIABLE, WHOLE_CARD_RESOURCE
 from gpupool.model.request import Request
 from gpupool.shim import prepare_tenant
 
@@ -44,6 +44,8 @@ class Allocator:
         self._enforcer, self._shim_dir, self._dialects = enforcer, shim_dir, dialects
         self.delivery = delivery
         self._served_lately: set[tuple[str, str]] = set()
+        # Containers whose cards are elsewhere are no tenants of this node, so only this remembers them.
+        self._served_nothing: set[tuple[str, str]] = set()
         self._refused: set[str] = set()
 
     def kubelet_connected(self) -> None:
@@ -72,6 +74,11 @@ class Allocator:
 
     def _serve(self, candidate: Candidate, resource: str, device_ids: Sequence[str]) -> Edits:
         pod, grant = candidate.pod, candidate.pod.grant()
+        if grant and grant.legs:
+            key = pod.metadata.uid, candidate.container
+            self._served_nothing.add(key)
+            self._served_lately.add(key)
+            return Edits(variables={VISIBLE_DEVICES_VARIABLE: "void"})
         container = grant.of(candidate.container) if grant else None
         if grant is None or container is None or container.whole != (resource == WHOLE_CARD_RESOURCE):
             raise GpupoolError("NoGrant: gpupool's scheduler did not place this pod. Create it again.")
@@ -134,5 +141,7 @@ class Allocator:
         uids = {pod.metadata.uid for pod in view.pods}
         self._refused &= uids
         self._served_lately = {key for key in self._served_lately if key[0] in uids}
+        self._served_nothing = {key for key in self._served_nothing if key[0] in uids}
+        served_ever = self._served_nothing | {tenant.key for tenant in self._tenants}
         view.pods[:] = [pod for pod in view.pods if pod.metadata.uid not in self._refused]
-        return candidates(view, resource, count, served_ever=self._tenants, served_lately=self._served_lately)
+        return candidates(view, resource, count, served_ever=served_ever, served_lately=self._served_lately)

@@ -12,7 +12,7 @@ from gpupool.agent.driver_files import CONTROL_DEVICES
 from gpupool.agent.nvml import CardFacts
 from gpupool.agent.pods import LocalPod
 from gpupool.agent.tenants import Tenant
-from gpupool.model.names import DEVICE_RESOURCES
+from gpupool.errors import GpupoolError
 
 # NVIDIA's hook leaves nvidia-uvm out of a container that does not ask for the compute capability.
 ALWAYS_GIVEN = ("nvidiactl",)
@@ -42,8 +42,8 @@ def running_containers(
 ) -> Iterator[Running]:
     """Of a pod that another plugin served, only the node that every GPU container gets is known."""
     granted = {tenant.key: tenant.grant.cards for tenant in tenants}
-    for pod in (pod for pod in pods if not pod.metadata.deletion_timestamp):
-        with_cards = {c.name for c in pod.all_containers if any(map(c.asks_for, DEVICE_RESOURCES))}
+    for pod in (pod for pod in pods if not pod.metadata.deletion_timestamp and not _is_remote(pod)):
+        with_cards = {c.name for c in pod.all_containers if c.asks_for_cards}
         for status in pod.statuses:
             if status.name in with_cards and status.state.running is not None:
                 shares = granted.get((pod.metadata.uid, status.name), ())
@@ -51,6 +51,15 @@ def running_containers(
                 container_id = status.container_id.rpartition("/")[2]
                 names = (*CONTROL_DEVICES, *own) if shares else ALWAYS_GIVEN
                 yield Running(pod, status.name, container_id, names)
+
+
+def _is_remote(pod: LocalPod) -> bool:
+    """Such a pod gets no device nodes."""
+    try:
+        grant = pod.grant()
+    except GpupoolError:
+        return False
+    return bool(grant and grant.legs)
 
 
 class DeviceAccess:

@@ -1,0 +1,48 @@
+import asyncio
+
+import pytest
+
+from gpupool.agent.allocator import Allocator
+from gpupool.agent.delivery import Edits
+from gpupool.agent.device_access import running_containers
+from gpupool.agent.kubelet import KubeletView
+from gpupool.agent.tenants import TenantStore
+from gpupool.dialects import DialectSettings
+from gpupool.errors import GpupoolError
+from gpupool.model.grant import Grant
+from gpupool.model.names import SHARE_RESOURCE
+from tests.agent.nodes import local_pod
+from tests.support.builders import grant, pod
+
+REMOTE = Grant(node="here", containers=(), legs=(grant("there-0", 1024),))
+
+
+class ForgetfulKubelet:
+    """Lists no devices, as the kubelet does of init containers."""
+
+    def __init__(self, *pods):
+        self.pods = list(pods)
+
+    async def view(self):
+        return KubeletView(list(self.pods), {("team", each.metadata.name): {} for each in self.pods})
+
+
+def test_a_remote_tenant_gets_nothing_and_is_not_mistaken_for_the_next_pod(tmp_path):
+    kubelet = ForgetfulKubelet(pod("far", granted=REMOTE, init=["main"], containers=[]))
+    tenants = TenantStore(tmp_path)
+    allocator = Allocator(None, kubelet, None, tenants, None, tmp_path, None, DialectSettings())
+
+    edits = asyncio.run(allocator.allocate(SHARE_RESOURCE, ["slot-0"]))
+    assert edits == Edits(variables={"NVIDIA_VISIBLE_DEVICES": "void"})
+    assert not tenants.uids()
+
+    kubelet.pods.append(pod("next"))
+    allocator.kubelet_connected()
+    with pytest.raises(GpupoolError, match=r"team/next .* NoGrant"):
+        asyncio.run(allocator.allocate(SHARE_RESOURCE, ["slot-1"]))
+
+
+def test_a_remote_tenant_has_no_device_nodes_to_lose():
+    containers = [{"name": "main", "resources": {"limits": {SHARE_RESOURCE: "1"}}}]
+    assert list(running_containers([local_pod(containers)], [], {}))
+    assert not list(running_containers([local_pod(containers, granted=REMOTE)], [], {}))
