@@ -12,6 +12,7 @@ from gpupool.model import stored
 from gpupool.model.names import (
     DEVICE_RESOURCES,
     GUARDED_ANNOTATIONS,
+    MIG_MARKER_RESOURCE,
     REQUEST_ANNOTATION,
     SHARE_RESOURCE,
     VISIBLE_DEVICES_VARIABLE,
@@ -59,7 +60,7 @@ def readmit_pod(pod: Json, previous: Json) -> Decision:
 
 def _as_admitted(container: Json, admitted: Json) -> Json:
     limits = dig(admitted, "resources", "limits") or {}
-    if all(limits.get(resource, "0") == "0" for resource in DEVICE_RESOURCES):
+    if all(limits.get(resource, "0") == "0" for resource in (*DEVICE_RESOURCES, MIG_MARKER_RESOURCE)):
         return container
     for section in ("limits", "requests"):
         count = dig(container, "resources", section, WHOLE_CARD_RESOURCE)
@@ -86,7 +87,9 @@ def _route(pod: Json, view: PodView, request: Request, settings: AdmissionSettin
 
 
 def _with_device_resource(container: ContainerView, asked: ContainerRequest) -> Json:
-    added = {WHOLE_CARD_RESOURCE if asked.whole else SHARE_RESOURCE: str(asked.gpus)}
+    added = {asked.resource: str(asked.gpus)}
+    if asked.mig_profile:
+        added[MIG_MARKER_RESOURCE] = str(asked.gpus)
     if millicards := nvidia.millicards_of(dig(container.raw, "resources", "limits", WHOLE_CARD_RESOURCE)):
         added[nvidia.MILLICARDS] = str(millicards)
     edited = container.raw

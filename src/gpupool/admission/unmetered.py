@@ -4,10 +4,7 @@ from gpupool.admission.decision import Decision
 from gpupool.admission.edits import put
 from gpupool.dialects.pod_view import ContainerView, Json, dig, view_pod
 from gpupool.dialects.problems import Problems
-from gpupool.model.names import DEVICE_RESOURCES, VISIBLE_DEVICES_VARIABLE
-
-# NVIDIA's plugin serves these on nodes of its own, through the variable that `void` would override.
-MIG_PREFIX = "nvidia.com/mig-"
+from gpupool.model.names import DEVICE_RESOURCES, MIG_RESOURCE_PREFIX, VISIBLE_DEVICES_VARIABLE
 
 
 def hide_cards(pod: Json) -> Decision:
@@ -15,7 +12,7 @@ def hide_cards(pod: Json) -> Decision:
     for container in view_pod(pod, Problems()).containers:
         limits = dig(container.raw, "resources", "limits") or {}
         asked = [resource for resource, amount in limits.items() if amount != "0"]
-        if not any(resource in DEVICE_RESOURCES or resource.startswith(MIG_PREFIX) for resource in asked):
+        if not any(each in DEVICE_RESOURCES or each.startswith(MIG_RESOURCE_PREFIX) for each in asked):
             pod = with_no_visible_devices(pod, container)
     return Decision(pod)
 
