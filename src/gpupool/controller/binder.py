@@ -40,7 +40,7 @@ class Binder:
 
     async def bind(self, subject: Metadata, node: str) -> None:
         reservation = self._pool.reservations.get(subject.uid)
-        if reservation is None or not reservation.grant.containers:
+        if reservation is None or not (reservation.grant.containers or reservation.grant.legs):
             # kube-scheduler also sends pods that name a GPU resource only to ask for 0 of it.
             pod = await read_again(self._api, Pod(subject))
             if pod and not pod.asks_for_cards:
@@ -68,7 +68,7 @@ class Binder:
 
     async def _wait_for_gang(self, reservation: Reservation, gate: Hold) -> None:
         uid = reservation.claim.uid
-        if self._pool.is_cordoned(reservation.grant) or self._pool.closed_reason(reservation.grant.node):
+        if self._pool.is_cordoned(reservation.grant) or self._pool.obstacle(reservation.grant):
             raise GpupoolError("its cards take no pods now; it will be placed again")
         self._pool.holds.arrive(gate, uid)
         await wait_at_most(gate.decided, GATE_S)
@@ -85,8 +85,8 @@ class Binder:
             # that, so it finds this pod and stamps it, or finds it bound.
             if not await self._led_after(seen_at):
                 raise GpupoolError("this controller no longer leads")
-            if reason := self._pool.closed_reason(node):
-                raise GpupoolError(f"{node} takes no pods now: {reason}")
+            if reason := self._pool.obstacle(reservation.grant):
+                raise GpupoolError(reason)
             if self._pool.is_cordoned(reservation.grant):
                 raise GpupoolError("its card has just been cordoned; it will be placed again")
             reservation.binding_sent = True

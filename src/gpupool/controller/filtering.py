@@ -100,7 +100,8 @@ class Filter:
 
     def _is_usable(self, room: Tenancy) -> bool:
         pool = self._pool
-        return not pool.closed_reason(room.node) and is_free_now(pool.books, room, pool.settings)
+        closed = room.grant and pool.obstacle(room.grant)
+        return not closed and is_free_now(pool.books, room, pool.settings)
 
     def _elsewhere(self, hold: Hold, room: Tenancy, nodes: Sequence[str]) -> Grant | None:
         """One pod of a gang is no use while the others wait."""

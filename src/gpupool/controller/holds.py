@@ -105,7 +105,7 @@ class Holds:
         books, settings, now = self._books, self._picture.settings, self._picture.clock()
         rooms = self.rooms(hold)
         taken = [room for room in rooms if not is_free_now(books, room, settings)]
-        closed = any(self._picture.closed_reason(room.node) for room in rooms)
+        closed = any(room.grant and self._picture.obstacle(room.grant) for room in rooms)
         if (
             closed
             or self._is_too_small(hold)

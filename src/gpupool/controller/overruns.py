@@ -32,7 +32,7 @@ class OverrunEvictor:
         self, evictions: Evictions, events: EventRecorder, pool: Pool, evict_over_grant: bool
     ) -> None:
         self._evictions, self._events = evictions, events
-        self._books, self._departures = pool.books, pool.departures
+        self._books, self._departures, self._servers = pool.books, pool.departures, pool.servers
         self._evict_over_grant = evict_over_grant
         self._reported: dict[str, list[TenantState]] = {}
         self._report_came = asyncio.Event()
@@ -60,20 +60,22 @@ class OverrunEvictor:
         causes: dict[str, tuple[Tenancy, _Cause]] = {}
         for node, states in self._reported.items():
             for state in states:
-                tenancy = self._books.tenancies.get(state.pod_uid)
+                uid = self._servers.tenant_of(state.pod_uid)
                 # An agent speaks only for its own node.
-                if tenancy and tenancy.node == node and (cause := self._cause(tenancy, state)):
+                part = next((each for each in self._books.on_node(node) if each.claim.uid == uid), None)
+                if part and part.holds_cards and (cause := self._cause(part, state)):
+                    tenancy = self._books.tenancies[uid]
                     gang = self._books.gang_of(tenancy.claim)
                     with_gang = cause._replace(text=f"in {tenancy.claim.name} of its gang, {cause.text}")
                     causes |= {
                         each.claim.uid: (each, with_gang)
                         for each in (self._books.in_gang(gang) if gang else ())
                     }
-                    causes[state.pod_uid] = tenancy, cause
+                    causes[uid] = tenancy, cause
         return {uid: each for uid, each in causes.items() if each[0].stage is Stage.BOUND}
 
     def _cause(self, tenancy: Tenancy, state: TenantState) -> _Cause | None:
-        granted = tenancy.grant.of(state.container) if tenancy.grant else None
+        granted = tenancy.grant.parts[0].of(state.container) if tenancy.grant else None
         if state.must_leave and granted and granted.elastic:
             step = "Ask for a reserved share if it must not be evicted"
             return _Cause("Elastic", f"container {state.container} must make way: {state.must_leave}", step)

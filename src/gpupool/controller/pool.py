@@ -87,7 +87,8 @@ class Pool(Picture):
     def pod_arrived(self, pod: Pod) -> None:
         if pod.asks_for_cards:
             with suppress(KeyError, stored.UnreadableError):
-                self.placer.observe(request_of(pod), pod.host)
+                if not ((grant := pod.grant()) and grant.serves):
+                    self.placer.observe(request_of(pod), pod.host)
         elif self.opts_in(pod):
             self.placer.observe(NO_CARDS, pod.host)
 

@@ -42,6 +42,8 @@ def running_share(pod: Pod, container: str) -> tuple[Grant, str] | Refusal:
         return Refusal("UnreadableGrant", f"{error}. Create the pod again.")
     if grant is None:
         return Refusal("NoGrant", "gpupool did not place this pod. Create it again.")
+    if grant.legs or grant.serves:
+        return Refusal("RemoteShare", "a share on remote cards has a fixed size. Create the pod again.")
     staying = [each for each in grant.containers if each.role is not Role.INIT] or grant.containers
     if not container and len(staying) > 1:
         names = ", ".join(each.container for each in grant.containers)

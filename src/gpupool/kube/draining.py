@@ -14,7 +14,7 @@ from gpupool.kube.contexts import NAME
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
 from gpupool.kube.objects import PODS, UNFINISHED, Pod
 from gpupool.kube.pod_groups import POD_GROUP_APIS, PodGroup
-from gpupool.kube.pods import evict
+from gpupool.kube.pods import evict, tenant_of
 from gpupool.kube.watch import list_all
 from gpupool.model import stored
 from gpupool.model.card import Card, Cause
@@ -96,8 +96,9 @@ class Drain:
         for node in self._nodes():
             uuids = {card.uuid for card in self._cards if card.node == node}
             query = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"}
-            tenants += [pod for pod in (await list_all(self._api, PODS, Pod, query))[0] if _holds(pod, uuids)]
-        return tenants
+            pods, _ = await list_all(self._api, PODS, Pod, query)
+            tenants += [await tenant_of(self._api, pod) for pod in pods if _holds(pod, uuids)]
+        return list({pod.metadata.uid: pod for pod in tenants}.values())
 
     async def _with_their_gangs(self, tenants: Sequence[Pod]) -> list[list[Pod]]:
         units: list[list[Pod]] = []

@@ -1,6 +1,7 @@
 """Kubernetes objects cut down to the fields that gpupool reads, which makes decoding cheap."""
 
 import math
+from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Generic, TypeVar
@@ -84,6 +85,7 @@ class ObjectList(Part, Generic[ObjectT], frozen=True):
 class Amounts(Part, frozen=True, gc=False):
     cpu: str = "0"
     memory: str = "0"
+    share_slots: str | None = msgspec.field(default=None, name=names.SHARE_RESOURCE)
 
     @property
     def host(self) -> Host:
@@ -256,6 +258,11 @@ class Pod(Object, frozen=True):
         if text is None or not self.spec.node_name or not self.asks_for_cards:
             return None
         return stored.decode(text, Grant)
+
+    def readable_grant(self) -> Grant | None:
+        with suppress(stored.UnreadableError):
+            return self.grant()
+        return None
 
     def booked_grant(self) -> Grant | None:
         """What the ledger holds for it: during a resize, enough for either outcome."""

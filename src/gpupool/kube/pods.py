@@ -1,7 +1,7 @@
 """Calls about one pod that go past every cache."""
 
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Pod
+from gpupool.kube.objects import Metadata, Pod
 
 
 async def read_again(api: ApiClient, pod: Pod) -> Pod | None:
@@ -13,6 +13,15 @@ async def read_again(api: ApiClient, pod: Pod) -> Pod | None:
             return None
         raise
     return current if current.metadata.uid == pod.metadata.uid else None
+
+
+async def tenant_of(api: ApiClient, pod: Pod) -> Pod:
+    """For a server pod, the pod that uses its cards, while that lasts. Any other pod is its own."""
+    served = (grant := pod.readable_grant()) and grant.serves
+    if not served:
+        return pod
+    tenant = await read_again(api, Pod(Metadata(served.name, pod.metadata.namespace, served.uid)))
+    return tenant if tenant and not tenant.finished else pod
 
 
 async def evict(api: ApiClient, pod: Pod, dry_run: bool = False, grace_period_s: int | None = None) -> None:

@@ -45,5 +45,10 @@ class Grant(Stored, frozen=True, kw_only=True, omit_defaults=True):
     # Of a server pod: whose leg it holds.
     serves: ServedPod | None = None
 
+    @property
+    def parts(self) -> tuple["Grant", ...]:
+        """One for each node on which it has cards."""
+        return self.legs or (self,)
+
     def of(self, container: str) -> ContainerGrant | None:
         return next((grant for grant in self.containers if grant.container == container), None)

@@ -36,6 +36,7 @@ def claim_of(pod: Pod, request: Request, *, cpu_only_victim: bool = False) -> Cl
         health=pod.health,
         may_preempt=pod.spec.preemption_policy != "Never",
         evictable=evictable,
+        tolerations=pod.spec.tolerations if request.tunnelled else (),
     )
 
 

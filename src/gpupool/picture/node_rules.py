@@ -4,9 +4,9 @@ import sys
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from gpupool.kube.constraints import NO_AFFINITY, Taint
+from gpupool.kube.constraints import NO_AFFINITY, Taint, Toleration
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Pod
+from gpupool.kube.objects import Pod, PodSpec
 from gpupool.scheduling.lineups import Domains
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -60,6 +60,9 @@ class NodeRules:
                 if self.is_selected(pod, name) and not self.untolerated(pod, name)
             )
         return self._allowed[key]
+
+    def tolerated(self, tolerations: tuple[Toleration, ...]) -> frozenset[str]:
+        return self.allowed(Pod(spec=PodSpec(tolerations=tolerations)))
 
     def is_selected(self, pod: Pod, name: str) -> bool:
         labels, required = self.labels(name), (pod.spec.affinity or NO_AFFINITY).node_affinity.required

@@ -25,7 +25,10 @@ from gpupool.picture.claims import claim_of, request_of
 from gpupool.picture.departures import Departures
 from gpupool.picture.groups import PodGroups
 from gpupool.picture.node_rules import NodeRules
+from gpupool.picture.remote_reach import RemoteReach, RemoteTerms
+from gpupool.picture.remote_refusal import remote_refusal
 from gpupool.picture.rivals import Rivals
+from gpupool.picture.servers import Servers
 from gpupool.scheduling.allotting import Allotter
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Claim, Tenancy
@@ -48,6 +51,7 @@ class Picture:
         preemption: PreemptionSettings,
         scheduler_name: str,
         clock: Callable[[], float] = time.monotonic,
+        remote: RemoteTerms | None = None,
     ) -> None:
         self.settings, self.clock = settings, clock
         self._scheduler_name, self._cpu_only_victims = scheduler_name, preemption.cpu_only_victims
@@ -55,10 +59,14 @@ class Picture:
         self.ledger = Ledger()
         self.books = Books(self.ledger, self.room_appeared.set)
         self.placer = Placer(self.ledger, settings)
-        self.allotter = Allotter(self.books, self.find)
-        self.planner = Planner(self.books, settings, cpu_only_victims=preemption.cpu_only_victims)
-        self.agents = AgentLiveness(self._reopened, clock)
         self.rules = NodeRules()
+        self.reach = RemoteReach(remote, self.books, self.placer, self.rules, self.closed_reason)
+        self.servers = Servers(self.books)
+        self.allotter = Allotter(self.books, self.find, self.reach)
+        self.planner = Planner(
+            self.books, settings, cpu_only_victims=preemption.cpu_only_victims, reach=self.reach
+        )
+        self.agents = AgentLiveness(self._reopened, clock)
         self.rivals = Rivals(self.rules, scheduler_name)
         self.groups = PodGroups(self.books.gang_sizes, self.note_chance)
         self.departures = Departures(self.books, clock, preemption.max_grace_seconds)
@@ -89,7 +97,15 @@ class Picture:
         self.placer.closed = {node: why for node in suspects if (why := self.closed_reason(node))}
         return self.placer.closed
 
+    def obstacle(self, grant: Grant) -> str | None:
+        """Why no pod may be bound with this Grant now, whatever room there is."""
+        if grant.legs:
+            return self.reach.obstacle(grant)
+        return (why := self.closed_reason(grant.node)) and f"{grant.node} takes no pods now: {why}"
+
     def is_cordoned(self, grant: Grant) -> bool:
+        if grant.legs:
+            return any(map(self.is_cordoned, grant.legs))
         cordoned = self._cordons.get(grant.node, ())
         return any(share.uuid in cordoned for container in grant.containers for share in container.cards)
 
@@ -122,7 +138,10 @@ class Picture:
 
     def alternatives(self, claim: Claim, nodes: Nodes) -> dict[str, int]:
         self.closed_nodes()
-        return self.placer.alternatives(self.allotter.allowed_request(claim), claim.host, nodes)
+        ranks = self.placer.alternatives(self.allotter.allowed_request(claim), claim.host, nodes)
+        if ranks or not self.reach.applies_to(claim):
+            return ranks
+        return dict.fromkeys(self.reach.hosts(claim, nodes), 0)
 
     def explain(self, claim: Claim, nodes: Nodes) -> Refusal:
         """For a pod that `allotter.place` refused."""
@@ -130,6 +149,8 @@ class Picture:
             step = "Ask for less, wait for a pod of this namespace to end, or have the ceiling raised"
             return Refusal("QuotaExceeded", f"{excess.describe()}. {step}.")
         self.closed_nodes()
+        if self.reach.applies_to(claim):
+            return remote_refusal(claim, nodes, self.reach, self.allotter, self.placer)
         return self.placer.explain(claim.request, nodes)
 
     def rivalry(self, node: str, arrivals: Sequence[Pod], gone: Collection[str]) -> str | None:
@@ -157,6 +178,7 @@ class Picture:
         self.rivals.pod_removed(pod)
         self.departures.forget(uid)
         self.books.release(uid)
+        self.servers.pod_removed(uid)
         if node := self._unreadable_grants.pop(uid, None):
             self._reopened(node)
 
@@ -164,6 +186,8 @@ class Picture:
         name, host = node.metadata.name, node.status.allocatable.host
         if self.rules.changed(node) or host != self.ledger.host(name):
             self._other_changes += 1
+        if self.reach.node_changed(node):
+            self.note_chance()
         self.ledger.set_host(name, host, node.card_policy)
         if cordoned := cordoned_cards(node.metadata.annotations):
             self._cordons[name] = cordoned
@@ -173,6 +197,7 @@ class Picture:
 
     def node_removed(self, node: Node) -> None:
         self.rules.removed(node.metadata.name)
+        self.reach.node_removed(node)
         self._cordons.pop(node.metadata.name, None)
         self.ledger.set_host(node.metadata.name, None)
 
@@ -206,7 +231,12 @@ class Picture:
         except stored.UnreadableError as error:
             log.error("closing %s to new pods, because of %s: %s", node, pod.full_name, error)
             self._unreadable_grants[uid], grant = node, self.ledger.grant(uid)
-        self.books.hold(Tenancy(claim, node, grant, self.departures.stage_of(pod)))
+        tenancy = Tenancy(claim, node, grant, self.departures.stage_of(pod))
+        if grant and grant.serves:
+            self.servers.hold(tenancy, grant.serves.uid)
+        else:
+            self.books.hold(tenancy)
+            self.servers.tenant_changed(uid)
 
     def _note_unbound(self, pod: Pod) -> None:
         if not (pod.asks_for_cards or pod.group):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from msgspec.structs import astuple, replace
 
 from gpupool.model.grant import Grant
-from gpupool.model.host import Host
+from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import Request
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.card_filter import accepts_model
@@ -14,6 +14,7 @@ from gpupool.scheduling.claim import Claim, Stage, Tenancy
 from gpupool.scheduling.lineups import Applicant, lineups
 from gpupool.scheduling.placer import Nodes
 from gpupool.scheduling.quotas import Excess
+from gpupool.scheduling.remote import NoReach, Reach, cards_asked, cards_in, largest_leg, legs_for
 
 Find = Callable[[Request, Nodes, Host], Grant | None]
 
@@ -21,12 +22,12 @@ Find = Callable[[Request, Nodes, Host], Grant | None]
 class Allotter:
     """Books nothing."""
 
-    def __init__(self, books: Books, find: Find) -> None:
-        self._books, self._find = books, find
+    def __init__(self, books: Books, find: Find, reach: Reach | None = None) -> None:
+        self._books, self._find, self._reach = books, find, reach or NoReach()
 
     def place(self, claim: Claim, nodes: Nodes) -> Grant | None:
         request = self.allowed_request(claim)
-        while grant := self._find(request, nodes, claim.host):
+        while grant := self._anywhere(claim, request, nodes):
             if not self._books.excess(claim.namespace, grant):
                 return grant
             # Several containers can cost more than was expected of them.
@@ -41,9 +42,8 @@ class Allotter:
             # Raising a ceiling on one model is no help while another counts them all.
             excesses = (barred[model] for model in sorted(accepted))
             return min(excesses, key=lambda each: (bool(each.quota.model), astuple(each.asked)))
-        unlimited = (
-            self._find(claim.request, nodes, claim.host) if self._books.quotas.of(claim.namespace) else None
-        )
+        limited = self._books.quotas.of(claim.namespace)
+        unlimited = self._anywhere(claim, claim.request, nodes) if limited else None
         if unlimited is None:
             return None
         return self._books.excess(claim.namespace, unlimited) or next(iter(barred.values()), None)
@@ -68,6 +68,26 @@ class Allotter:
             if len(best) >= needed:
                 break
         return best
+
+    def legs_within_reach(self, claim: Claim) -> list[Grant]:
+        """For a pod that `place` refused: the remote cards that it could have had."""
+        return list(legs_for(claim.request, self._reach.lenders(claim), self._find_leg))
+
+    def _anywhere(self, claim: Claim, request: Request, nodes: Nodes) -> Grant | None:
+        """On one node if it can be. Else the pod goes where most of its cards are, and borrows the rest."""
+        grant = self._find(request, nodes, claim.host)
+        if grant or not (lenders := self._reach.lenders(claim)):
+            return grant
+        hosts, asked, own = self._reach.hosts(claim, nodes), cards_asked(request), None
+        if not request.cards.same_numa_node:
+            own = largest_leg(request, asked - 1, lenders.intersection(hosts), self._find_leg)
+        legs = tuple(legs_for(request, lenders, self._find_leg, own)) if hosts else ()
+        if cards_in(legs) < asked:
+            return None
+        return Grant(node=own.node if own else hosts[0], containers=(), legs=legs)
+
+    def _find_leg(self, request: Request, nodes: Collection[str]) -> Grant | None:
+        return self._find(request, nodes, NO_HOST)
 
     def _place_each(self, members: Sequence[Applicant]) -> list[Tenancy]:
         placed: list[Tenancy] = []

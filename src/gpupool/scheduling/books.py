@@ -13,7 +13,7 @@ from gpupool.model.grant import Grant
 from gpupool.model.host import Host
 from gpupool.model.quota import Quota
 from gpupool.model.request import Request
-from gpupool.scheduling.charges import Charge, charge_of, expected_charge
+from gpupool.scheduling.charges import Charge, charge_of, expected_charge, total_of
 from gpupool.scheduling.claim import Claim, GangKey, Stage, Tenancy
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.quotas import EVERY_STAGE, Excess, Quotas
@@ -42,6 +42,7 @@ class Books:
         self._changed: dict[str, None] = {}
 
     def on_node(self, node: str) -> Collection[Tenancy]:
+        """With the legs that pods have there, which are not among `tenancies`."""
         return self._on_node.get(node, {}).values()
 
     def in_gang(self, gang: GangKey) -> Collection[Tenancy]:
@@ -78,6 +79,8 @@ class Books:
             self.ledger.hold(uid, tenancy.grant)
         self.ledger.hold_host(uid, tenancy.node, tenancy.claim.host)
         self.tenancies[uid] = self._on_node.setdefault(tenancy.node, {})[uid] = tenancy
+        for leg in tenancy.legs:
+            self._list_leg(leg)
         if tenancy.claim.gang:
             self._in_gang.setdefault(tenancy.claim.gang, {})[uid] = tenancy
         if tenancy.holds_cards:
@@ -109,7 +112,7 @@ class Books:
         # A node that loses its cards does not make its tenants any cheaper.
         if {card.uuid for card in cards} - {card.uuid for card in before}:
             for tenancy in self.on_node(node):
-                self._charge(tenancy)
+                self._charge(self.tenancies[tenancy.claim.uid])
         self._note_change(node)
         self._note_room()
 
@@ -143,12 +146,15 @@ class Books:
             or budget is None
             or before._replace(disruptions_allowed=0) != budget._replace(disruptions_allowed=0)
         ):
-            self._changed |= dict.fromkeys(each.node for each in self.of_namespace(namespace))
+            parts = (part for each in self.of_namespace(namespace) for part in (each, *each.legs))
+            self._changed |= dict.fromkeys(part.node for part in parts)
 
     def of_namespace(self, namespace: str) -> list[Tenancy]:
         return [each for each in self.tenancies.values() if each.claim.namespace == namespace]
 
     def charge_of(self, grant: Grant) -> Charge:
+        if grant.legs:
+            return total_of(map(self.charge_of, grant.legs))
         return charge_of(grant, self.ledger.cards(grant.node))
 
     def excess(self, namespace: str, grant: Grant) -> Excess | None:
@@ -211,9 +217,19 @@ class Books:
         if tenancy.grant and claim.namespace in self.quotas.namespaces:
             self.quotas.charge(claim.uid, claim.namespace, tenancy.stage, self.charge_of(tenancy.grant))
 
+    def _list_leg(self, leg: Tenancy) -> None:
+        assert leg.grant
+        self.ledger.hold(_key_of(leg), leg.grant)
+        self._on_node.setdefault(leg.node, {})[_key_of(leg)] = leg
+        self._note_change(leg.node)
+
     def _unlist(self, tenancy: Tenancy) -> None:
         claim = tenancy.claim
         del self.tenancies[claim.uid]
+        for leg in tenancy.legs:
+            self.ledger.release(_key_of(leg))
+            _discard(self._on_node, leg.node, _key_of(leg))
+            self._note_change(leg.node)
         _discard(self._on_node, tenancy.node, claim.uid)
         if claim.gang:
             _discard(self._in_gang, claim.gang, claim.uid)
@@ -231,6 +247,10 @@ class Books:
     def _note_change(self, node: str) -> None:
         self.version += 1
         self._changed[node] = None
+
+
+def _key_of(leg: Tenancy) -> str:
+    return f"{leg.claim.uid}/{leg.node}"
 
 
 def _discard(index: dict[K, dict[str, Tenancy]], key: K, uid: str) -> None:

@@ -24,6 +24,14 @@ def charge_of(grant: Grant, cards: Iterable[Card]) -> Charge:
     return charge
 
 
+def total_of(charges: Iterable[Charge]) -> Charge:
+    total: dict[str, Amount] = {}
+    for charge in charges:
+        for model, amount in charge.items():
+            total[model] = total.get(model, NO_AMOUNT) + amount
+    return total
+
+
 def amount_of(booking: Booking, card_mib: int | None) -> Amount:
     """Elastic shares count in full. One with no compute figure is charged its part of the card."""
     memory_mib, compute = booking.memory_mib, booking.compute_percent

@@ -1,6 +1,7 @@
 """A pod, as quota, preemption and gangs see it."""
 
 from enum import Enum, auto
+from typing import Any
 
 import msgspec
 
@@ -28,6 +29,8 @@ class Claim(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     may_preempt: bool = True
     # False for a pod that would only come back, or that the cluster cannot do without.
     evictable: bool = True
+    # Of a pod that may have remote cards: they say which nodes may lend to it.
+    tolerations: tuple[Any, ...] = ()
 
     @property
     def full_name(self) -> str:
@@ -55,4 +58,12 @@ class Tenancy(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def holds_cards(self) -> bool:
-        return self.grant is not None and bool(self.grant.containers)
+        return self.grant is not None and bool(self.grant.containers or self.grant.legs)
+
+    @property
+    def legs(self) -> list["Tenancy"]:
+        """Its remote cards as each of their nodes sees them: the same pod, taking no CPU or RAM."""
+        if self.grant is None or not self.grant.legs:
+            return []
+        claim = msgspec.structs.replace(self.claim, host=NO_HOST)
+        return [Tenancy(claim, leg.node, leg, self.stage) for leg in self.grant.legs]

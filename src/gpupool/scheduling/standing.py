@@ -15,12 +15,15 @@ def is_free_now(books: Books, room: Tenancy, settings: PlacementSettings) -> boo
 
 def will_be_free(books: Books, room: Tenancy, settings: PlacementSettings) -> bool:
     """Once the pods that are leaving have gone."""
-    leaving = [each.claim.uid for each in books.on_node(room.node) if each.stage is Stage.LEAVING]
+    neighbours = (each for part in (room, *room.legs) for each in books.on_node(part.node))
+    leaving = [each.claim.uid for each in neighbours if each.stage is Stage.LEAVING]
     with books.supposing(gone=leaving):
         return _fits(books, room, settings) and _within_ceilings(books, room, STAYING)
 
 
 def _fits(books: Books, room: Tenancy, settings: PlacementSettings) -> bool:
+    if not all(_fits(books, leg, settings) for leg in room.legs):
+        return False
     cards = {card.uuid: card for card in books.ledger.cards(room.node) if card.healthy}
     for uuid in footprint(room.grant.containers if room.grant else ()):
         if uuid not in cards or obstacle(cards[uuid], books.ledger.booked(room.node, uuid), settings):

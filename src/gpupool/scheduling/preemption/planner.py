@@ -1,20 +1,21 @@
 """Plans the evictions that make room for a pod, or for enough pods of a gang. Changes nothing."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-
-import msgspec
+from functools import partial
 
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 from gpupool.scheduling.lineups import Applicant, lineups
 from gpupool.scheduling.preemption.on_node import Choice, NodeChoice
+from gpupool.scheduling.preemption.remote_choice import remote_choice
 from gpupool.scheduling.preemption.rights import Reclaim, Rights, Terms
 from gpupool.scheduling.preemption.shortlist import tiers
 from gpupool.scheduling.preemption.table import Tables
-from gpupool.scheduling.preemption.victims import Cost, Victim, cost_of
+from gpupool.scheduling.preemption.victims import Cost, Victim, cost_of, leaving
+from gpupool.scheduling.remote import NoReach, Reach
 from gpupool.scheduling.settings import PlacementSettings
 
 # The exact search takes about a millisecond for each node. It compares this many,
@@ -41,7 +42,15 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, books: Books, settings: PlacementSettings, *, cpu_only_victims: bool = False) -> None:
+    def __init__(
+        self,
+        books: Books,
+        settings: PlacementSettings,
+        *,
+        cpu_only_victims: bool = False,
+        reach: Reach | None = None,
+    ) -> None:
+        self._reach = reach or NoReach()
         self._books, self._settings, self._cpu_only_victims = books, settings, cpu_only_victims
         self.tables = Tables(books, settings.oversubscription_ratio)
 
@@ -100,13 +109,13 @@ class Planner:
         compared = NODES_COMPARED if needed == 1 else NODES_COMPARED_FOR_A_GANG
         rooms: list[Tenancy] = []
         with ExitStack() as what_if:
-            what_if.enter_context(books.supposing(_leaving(decided)))
+            what_if.enter_context(books.supposing(leaving(decided)))
             for member in members:
                 claim, nodes = member.claim, member.nodes_beside(rooms)
                 if (asked := (claim.request, claim.host, claim.priority, nodes)) in hopeless:
                     continue
                 spent = Counter(key for victim in victims for key in victim.budgets)
-                choice = self._cheapest(Rights(books, claim, replace(terms, spent=spent)), nodes, compared)
+                choice = self._near_or_far(Rights(books, claim, replace(terms, spent=spent)), nodes, compared)
                 if choice is None:
                     hopeless.add(asked)
                     continue
@@ -114,7 +123,7 @@ class Planner:
                 victims += choice.victims
                 if needed == 1:
                     return Plan(tuple(rooms), tuple(victims))
-                what_if.enter_context(books.supposing([*_leaving(choice.victims), rooms[-1]]))
+                what_if.enter_context(books.supposing([*leaving(choice.victims), rooms[-1]]))
                 if len(rooms) == needed:
                     return Plan(tuple(rooms), tuple(victims)) if self._justified(rooms, victims) else None
         return None
@@ -125,13 +134,22 @@ class Planner:
         models = {model for room in rooms for model in quotas.charged(room.claim.uid)}
         return not any(each.reclaimed for each in victims) or quotas.is_guaranteed(namespace, models)
 
+    def _near_or_far(self, rights: Rights, nodes: Collection[str], compared: int) -> Choice | None:
+        """Remote cards are taken only if that costs others less."""
+        near = self._cheapest(rights, nodes, compared)
+        if (near and not near.victims) or not self._reach.lenders(rights.claim):
+            return near
+        far = remote_choice(rights, self._reach, nodes, partial(self._cheapest, compared=compared))
+        return far if far and (near is None or far.cost < near.cost) else near
+
     def _cheapest(self, rights: Rights, nodes: Collection[str], compared: int) -> Choice | None:
         wanted, settings = rights.claim.request.cards, self._settings
         if wanted.uuids:
             nodes = self._books.ledger.nodes_of(wanted.uuids).intersection(nodes)
         for_quota = self._victims_for_quota(rights)
         # Where one of those is, its eviction may make room on the cards too.
-        own_nodes = [each.node for victim in for_quota for each in victim.tenancies if each.node in nodes]
+        parts = (part for victim in for_quota for each in victim.tenancies for part in each.legs or [each])
+        own_nodes = [part.node for part in parts if part.node in nodes]
         best, searched = None, 0
         for node in list(dict.fromkeys(own_nodes))[: compared // 2]:
             best = NodeChoice(rights, node, settings, for_quota, best).cheapest()
@@ -166,9 +184,3 @@ class Planner:
             if victim := rights.victim(tenancy):
                 victims[victim] = None
         return list(victims)
-
-
-def _leaving(victims: Iterable[Victim]) -> list[Tenancy]:
-    return [
-        msgspec.structs.replace(each, stage=Stage.LEAVING) for victim in victims for each in victim.tenancies
-    ]

@@ -7,7 +7,7 @@ A namespace within its guarantee is safe from all others, so the two rules canno
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from gpupool.model.grant import Grant
@@ -52,6 +52,11 @@ class Rights:
             set() if self._terms.reclaim is Reclaim.NOT else self._models_within_guarantee()
         )
 
+    def of_part(self, claim: Claim, decided: Sequence[Victim]) -> "Rights":
+        """For one leg of the claimant, once victims have been chosen for the others."""
+        spent = self._terms.spent + Counter(key for victim in decided for key in victim.budgets)
+        return Rights(self.books, claim, replace(self._terms, spent=spent))
+
     def disruptions_left(self, key: BudgetKey) -> int:
         if not self._terms.heed_budgets:
             return _UNLIMITED
@@ -62,7 +67,7 @@ class Rights:
         gang = self.books.gang_of(tenancy.claim)
         key = gang or tenancy.claim.uid
         if key not in self._victims:
-            members = self.books.in_gang(gang) if gang else [tenancy]
+            members = self.books.in_gang(gang) if gang else [self.books.tenancies[tenancy.claim.uid]]
             self._victims[key] = self._judge([each for each in members if each.stage in _PRESENT])
         return self._victims[key]
 

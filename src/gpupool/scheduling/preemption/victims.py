@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gpupool.scheduling.booking import Booking, footprint
 from gpupool.scheduling.books import Books, BudgetKey
 from gpupool.scheduling.charges import amount_of
@@ -50,7 +52,7 @@ def victim_of(
 ) -> Victim:
     bookings: dict[str, Booking] = {}
     microcards = 0
-    for each in members:
+    for each in (part for member in members for part in (member, *member.legs)):
         cards = books.ledger.cards(each.node)
         for uuid, booking in footprint(each.grant.containers if each.grant else ()).items():
             bookings[uuid] = bookings[uuid] + booking if uuid in bookings else booking
@@ -75,3 +77,7 @@ def cost_of(victims: Iterable[Victim]) -> Cost:
         pods, slow_pods = pods + cost.pods, slow_pods + cost.slow_pods
         microcards, age = microcards + cost.microcards, age + cost.age
     return Cost(top_priority, pods, slow_pods, microcards, age)
+
+
+def leaving(victims: Iterable[Victim]) -> list[Tenancy]:
+    return [replace(each, stage=Stage.LEAVING) for victim in victims for each in victim.tenancies]
