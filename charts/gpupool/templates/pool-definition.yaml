@@ -6,8 +6,7 @@ metadata: {{- include "gpupool.clusterMetadata" (list . "gpupools.gpupool.io") |
 spec:
   group: gpupool.io
   scope: Cluster
-  # In no category: `kubectl get gpupool` means this kind.
-  names: {kind: GpuPool, plural: gpupools, singular: gpupool, shortNames: [gp]}
+  names: {kind: GpuPool, plural: gpupools, singular: gpupool, shortNames: [gp], categories: [gpupool]}
   versions:
     - name: v1alpha1
       served: true
