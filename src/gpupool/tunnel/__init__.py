@@ -1,0 +1,1 @@
+"""The programs that run in the two pods of a remote share. See docs/tunnel.md."""
