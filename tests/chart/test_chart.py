@@ -57,7 +57,8 @@ def test_the_scheduler_and_the_webhook_know_every_name_that_the_code_does():
     extender, _ = yaml.safe_load(rendered["ConfigMap", "gpupool-controller"]["data"]["scheduler.yaml"])[
         "extenders"
     ]
-    assert {each["name"] for each in extender["managedResources"] if each["ignoredByScheduler"]} == resources
+    ignored = {each["name"] for each in extender["managedResources"] if each["ignoredByScheduler"]}
+    assert {name for name in ignored if "mig-" not in name} == {*resources, "gpupool.io/mig"}
     assert extender["urlPrefix"] == f"http://127.0.0.1:{EXTENDER_PORT}"
     matching = rendered["MutatingWebhookConfiguration", "zz-gpupool"]["webhooks"][0]["matchConditions"][0]
     assert all(name in matching["expression"] for name in (*resources, *TRIGGER_ANNOTATIONS))

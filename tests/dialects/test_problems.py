@@ -34,7 +34,7 @@ ERRORS = [
     (pod({"gpu": 1}), "UnknownKey", "Write nvidia.com/gpu."),
     (pod({"nvidia.com/gpumem": "512m"}), "InvalidValue", "MiB is Mi"),
     (pod({"nvidia.com/gpumem-percentage": 150}), "OutOfRange", "150 is over 100"),
-    (pod({"nvidia.com/mig-1g.5gb": 1}), "NotServed", "gpupool.io/memory: 5Gi"),
+    (pod({"nvidia.com/mig-1g.5GB+me": 1}), "UnknownKey", "Write nvidia.com/mig-1g.5gb.me"),
     (pod({GPU: 0.5}, annotations={"nvidia.com/vgpu-mode": "mig"}), "NotServed", "MIG"),
     (pod({GPU: 1, "aliyun.com/gpu-mem": 4}), "MixedSyntaxes", "aliyun.com/gpu-mem (4)"),
     (pod({GPU: 1, "gpupool.io/vgpu": 1}), "MixedSyntaxes", "Remove one"),

@@ -10,10 +10,27 @@
 {{ include "gpupool.cel.containers" $pod }}.exists(c,
   [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(amounts,
     amounts.exists(name, amounts[name] != '0' &&
-      (name.startsWith('gpupool.io/') || name in {{ include "gpupool.resources" (index . 0) }})))) ||
+      (name.startsWith('gpupool.io/') || name.startsWith('nvidia.com/mig-') ||
+        name in {{ include "gpupool.resources" (index . 0) }})))) ||
 {{ $pod }}.?metadata.?annotations.orValue({}).exists(key,
   key in ['gpu-fraction', 'gpu-memory'] ||
   (key.startsWith('nvidia.com/container.') && key.contains('.gpu-memory.')))
+{{- end }}
+
+{{/*
+What kube-scheduler leaves to gpupool of MIG. A profile that is not listed is served too, since admission adds
+the first key to every such pod. kube-scheduler then also counts it, and words the refusal when none is free.
+*/}}
+{{- define "gpupool.migResources" -}}
+{{- $names := list "gpupool.io/mig" -}}
+{{- range $profile := splitList " " (print
+  "1g.5gb 1g.6gb 1g.10gb 1g.12gb 1g.18gb 1g.20gb 1g.23gb 1g.24gb 1g.35gb 1g.45gb "
+  "2g.10gb 2g.12gb 2g.20gb 2g.24gb 2g.35gb 2g.45gb 2g.48gb 3g.20gb 3g.40gb 3g.47gb 3g.48gb 3g.71gb 3g.90gb "
+  "4g.20gb 4g.24gb 4g.40gb 4g.47gb 4g.48gb 4g.71gb 4g.90gb 4g.96gb 7g.40gb 7g.80gb 7g.94gb 7g.96gb 7g.141gb 7g.180gb "
+  "1g.5gb.me 1g.6gb.me 1g.10gb.me 1g.12gb.me 1g.18gb.me 1g.23gb.me") -}}
+{{- $names = append $names (print "nvidia.com/mig-" $profile) -}}
+{{- end -}}
+{{- toJson $names -}}
 {{- end }}
 
 {{/* Quantities arrive in canonical form, where only a fraction ends in m, u or n. */}}

@@ -39,7 +39,7 @@ extenders:
     ignorable: false
     httpTimeout: 30s
     managedResources:
-      {{- range include "gpupool.resources" . | fromJsonArray }}
+      {{- range concat (include "gpupool.resources" . | fromJsonArray) (include "gpupool.migResources" . | fromJsonArray) }}
       - {name: {{ . }}, ignoredByScheduler: true}
       {{- end }}
   # Scores the nodes for any pod that is left with several. If it fails, kube-scheduler goes on without it.

@@ -7,7 +7,7 @@ rules are repeated here.
 from collections import Counter
 from collections.abc import Collection
 
-from gpupool.dialects import alibaba, kai, orionx
+from gpupool.dialects import alibaba, kai, mig, orionx
 from gpupool.dialects.pod_view import ContainerView, PodView, dig
 from gpupool.dialects.problems import Code, Problems
 from gpupool.dialects.syntaxes import ANNOTATIONS
@@ -24,7 +24,7 @@ def check_resources(container: ContainerView, resources: Collection[str], proble
             continue
         if limit.raw is None:
             problems.warning(Code.NO_EFFECT, limit.path, "is empty, which counts as 0. Write a number.")
-        elif key == WHOLE_CARD_RESOURCE:
+        elif key == WHOLE_CARD_RESOURCE or mig.is_resource(key):
             limit.quantity()
         else:
             limit.integer()
@@ -60,8 +60,8 @@ def check_pod(pod: PodView, resources: Collection[str], asks_for_gpu: bool) -> N
             )
     for section in ("limits", "requests"):
         pod_level = dig(pod.spec, "resources", section)
-        for key in resources:
-            if dig(pod_level, key) is not None:
+        for key in pod_level if isinstance(pod_level, dict) else ():
+            if key in resources and pod_level[key] is not None:
                 pod.problems.error(
                     Code.MISPLACED_KEY,
                     ("spec", "resources", section, key),

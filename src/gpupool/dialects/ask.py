@@ -12,6 +12,7 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True):
     source: Value  # the value that a message about this Ask points at
     gpus: int | None = None  # None: as another key counts them, else one
     whole: bool = False
+    mig_profile: str | None = None
     memory_mib: int | None = None
     memory_percent: float | None = None
     compute_percent: int | None = None

@@ -44,6 +44,7 @@ def read_container(
         dialect=ask.dialect,
         gpus=gpus or 1,
         whole=ask.whole,
+        mig_profile=ask.mig_profile,
         memory_mib=ask.memory_mib,
         memory_percent=ask.memory_percent,
         compute_percent=ask.compute_percent,

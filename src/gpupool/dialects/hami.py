@@ -1,5 +1,6 @@
 """HAMi: `nvidia.com/gpu` counts the cards, and further limits size the share of each."""
 
+from gpupool.dialects import mig
 from gpupool.dialects.ask import Ask
 from gpupool.dialects.native import POLICIES
 from gpupool.dialects.pod_view import ContainerView, PodView
@@ -95,7 +96,9 @@ def check_mode(pod: PodView, key: str) -> None:
     if value.text.lower() == "mig":
         # A software limit is not the hardware isolation that was asked for.
         raise value.refusal(
-            Code.NOT_SERVED, "MIG slices are not served yet. Remove the annotation to get an ordinary share."
+            Code.NOT_SERVED,
+            "gpupool cuts no MIG instance to a pod's size. Remove the annotation, and either keep the share "
+            f"or ask for an instance by its profile, as in {mig.EXAMPLE}.",
         )
     pod.problems.warning(
         Code.NO_EFFECT,

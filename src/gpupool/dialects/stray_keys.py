@@ -5,7 +5,6 @@ for nothing is not gpupool's to refuse.
 """
 
 import difflib
-import re
 from collections.abc import Collection, Iterator
 
 from gpupool.dialects import alibaba, kai, native, orionx
@@ -17,7 +16,6 @@ from gpupool.model.names import GROUP, SHARE_RESOURCE, WHOLE_CARD_RESOURCE
 from gpupool.model.quantity import parse_quantity
 
 _NATIVE_KEYS = f"{SHARE_RESOURCE}, {native.MEMORY} and {native.COMPUTE}"
-_MIG_PROFILE = re.compile(r"nvidia\.com/mig-(?:.*?(?P<memory_gib>\d+)gb)?")
 _OTHER_SYSTEMS = (
     "koordinator.sh/gpu",
     "nvidia.com/vgpu-",
@@ -78,10 +76,7 @@ def _belongs_under_limits(value: Value) -> str:
 
 def _check_unknown_resource(value: Value, resources: Collection[str], problems: Problems) -> None:
     key = value.key
-    if mig := _MIG_PROFILE.match(key):
-        fix = f"Ask for a share instead, such as {native.MEMORY}: {mig['memory_gib'] or 10}Gi."
-        problems.error(Code.NOT_SERVED, value.path, f"MIG slices are not served yet. {fix}")
-    elif is_gpu_annotation(key):
+    if is_gpu_annotation(key):
         detail = "is an annotation, not a resource. Move it to the pod's metadata.annotations."
         problems.error(Code.MISPLACED_KEY, value.path, detail)
     elif key.startswith(_OTHER_SYSTEMS):

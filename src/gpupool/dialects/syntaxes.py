@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gpupool.dialects import alibaba, hami, kai, native, nvidia, orionx, volcano
+from gpupool.dialects import alibaba, hami, kai, mig, native, nvidia, orionx, volcano
 from gpupool.dialects.settings import DialectSettings
 from gpupool.model.card import Card
 from gpupool.model.grant import Grant
@@ -12,6 +12,7 @@ READERS = (
     native.read,
     nvidia.read_fraction,
     nvidia.read_shared,
+    mig.read,
     alibaba.read,
     alibaba.read_whole_cards,
     orionx.read,
@@ -25,10 +26,17 @@ ANNOTATIONS = native.ANNOTATIONS + hami.ANNOTATIONS + kai.ANNOTATIONS + volcano.
 TRIGGER_ANNOTATIONS = (kai.FRACTION, kai.MEMORY)
 
 
+class _ResourceNames(tuple[str, ...]):
+    """MIG's keys cannot be listed, yet each is `in` it."""
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or (isinstance(key, str) and mig.is_resource(key))
+
+
 def gpu_resource_names(settings: DialectSettings) -> tuple[str, ...]:
     """Every resource key of every syntax. The scheduler must ignore them all."""
     fixed = native.RESOURCES + nvidia.RESOURCES + alibaba.RESOURCES + hami.RESOURCES + volcano.RESOURCES
-    return tuple(dict.fromkeys((*fixed, settings.orion_resource)))
+    return _ResourceNames(dict.fromkeys((*fixed, settings.orion_resource)))
 
 
 def application_variables(

@@ -2,11 +2,18 @@
 
 from gpupool.kube.constraints import Taint
 from gpupool.kube.objects import Amounts, Metadata, Object, Part
+from gpupool.model.card import NodePool
 from gpupool.model.names import GROUP
 from gpupool.model.request import Policy
 
 NODES = "/api/v1/nodes"
 _POLICIES = {"pack": Policy.PACK, "binpack": Policy.PACK, "spread": Policy.SPREAD, "priced": Policy.PRICED}
+# Whether each value keeps a node for whole cards or for shares; None is both. The first label wins.
+_POOLS: dict[str, dict[str, bool | None]] = {
+    f"{GROUP}/pool": {"whole": True, "shared": False, "any": None},
+    "ack.node.gpu.schedule": dict.fromkeys(("default", "topology", "mig"), True)
+    | dict.fromkeys(("cgpu", "core_mem", "share", "mps"), False),
+}
 
 
 class _Spec(Part, frozen=True):
@@ -31,6 +38,13 @@ class Node(Object, frozen=True):
         return _POLICIES.get(
             (labels.get(f"{GROUP}/policy") or labels.get("ack.node.gpu.placement", "")).lower()
         )
+
+    @property
+    def pool(self) -> NodePool | None:
+        for key, uses in _POOLS.items():
+            if (value := self.metadata.labels.get(key)) in uses:
+                return None if (whole := uses[value]) is None else NodePool(whole, f"{key}={value}")
+        return None
 
     @property
     def barring_taints(self) -> tuple[Taint, ...]:

@@ -34,6 +34,7 @@ class FoundRequest(msgspec.Struct, frozen=True, kw_only=True):
     compute_percent: int | None
     implied_memory_percent: float | None
     whole: bool
+    mig_profile: str | None
     role: Role
     dialect: str
     elastic: bool

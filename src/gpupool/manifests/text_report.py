@@ -38,7 +38,9 @@ def _cells(request: FoundRequest) -> Iterator[str]:
     yield request.container if request.role is Role.APP else f"{request.container} ({request.role})"
     yield request.dialect
     kind = "elastic" if request.elastic else "shared"
-    yield f"{request.gpus} {'whole' if request.whole else kind}"
+    if request.whole:
+        kind = f"MIG {request.mig_profile}" if request.mig_profile else "whole"
+    yield f"{request.gpus} {kind}"
     each = " each" if request.gpus > 1 else ""
     if request.whole:
         yield from ("all", "all")

@@ -93,6 +93,12 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     pool: NodePool | UnsetType = UNSET
 
     @property
+    def name(self) -> str:
+        """Among the cards of its node."""
+        instance = f" instance {self.mig.gpu_instance_id}" if self.mig else ""
+        return f"card {self.index}{instance}"
+
+    @property
     def grantable_mib(self) -> int:
         return max(0, self.memory_mib - self.unaccounted_mib)
 

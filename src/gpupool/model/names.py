@@ -9,7 +9,7 @@ SHARE_RESOURCE = f"{GROUP}/vgpu"
 DEVICE_RESOURCES = (WHOLE_CARD_RESOURCE, SHARE_RESOURCE)
 # A container that asks for MIG instances under the `mixed` strategy has this and a profile, in their place.
 MIG_RESOURCE_PREFIX = "nvidia.com/mig-"
-# Admission adds it beside such a key. No node has it: it brings the pod to the extender, whatever the profile.
+# Admission adds it beside such a key. No node has it: it brings a pod of any profile to the extender.
 MIG_MARKER_RESOURCE = f"{GROUP}/mig"
 
 # Pod annotations that only gpupool may write.

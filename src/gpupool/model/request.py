@@ -75,7 +75,6 @@ class CardFilter(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     excluded_uuids: tuple[str, ...] = ()
     same_numa_node: bool = False
     barred_models: tuple[str, ...] = ()  # exact names; set while placing, for a quota, and never stored
-    any_pool: bool = False  # set while placing, for a node's validator, and never stored
 
 
 class Request(Stored, frozen=True, kw_only=True):

@@ -9,7 +9,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from gpupool.kube.budgets import DisruptionBudget
-from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.nodes import Node
 from gpupool.kube.objects import NO_ENTRIES, Pod
@@ -21,6 +20,7 @@ from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import NO_CARDS, Request
 from gpupool.picture.agents import AgentLiveness
 from gpupool.picture.applicants import Unbound, applicants
+from gpupool.picture.card_marks import NO_MARKS, Marks, marks_of
 from gpupool.picture.claims import claim_of, request_of
 from gpupool.picture.departures import Departures
 from gpupool.picture.groups import PodGroups
@@ -73,7 +73,7 @@ class Picture:
         self.unbound: dict[str, Unbound] = {}
         self._other_changes = 0
         self._unreadable_grants: dict[str, str] = {}
-        self._cordons: dict[str, frozenset[str]] = {}
+        self._marks: dict[str, Marks] = {}
         self._reported_cards: dict[str, tuple[Card, ...]] = {}
 
     @property
@@ -106,7 +106,7 @@ class Picture:
     def is_cordoned(self, grant: Grant) -> bool:
         if grant.legs:
             return any(map(self.is_cordoned, grant.legs))
-        cordoned = self._cordons.get(grant.node, ())
+        cordoned = {card.uuid for card in self.ledger.cards(grant.node) if card.cordoned or card.reshaping}
         return any(share.uuid in cordoned for container in grant.containers for share in container.cards)
 
     def opts_in(self, pod: Pod) -> bool:
@@ -189,16 +189,16 @@ class Picture:
         if self.reach.node_changed(node):
             self.note_chance()
         self.ledger.set_host(name, host, node.card_policy)
-        if cordoned := cordoned_cards(node.metadata.annotations):
-            self._cordons[name] = cordoned
-        elif self._cordons.pop(name, None) is None:
+        if (marks := marks_of(node)) != NO_MARKS:
+            self._marks[name] = marks
+        elif self._marks.pop(name, None) is None:
             return
         self._set_cards(name)
 
     def node_removed(self, node: Node) -> None:
         self.rules.removed(node.metadata.name)
         self.reach.node_removed(node)
-        self._cordons.pop(node.metadata.name, None)
+        self._marks.pop(node.metadata.name, None)
         self.ledger.set_host(node.metadata.name, None)
 
     def cards_changed(self, node: GpuNode) -> None:
@@ -255,14 +255,7 @@ class Picture:
             self._other_changes += not pod.untried
 
     def _set_cards(self, node: str) -> None:
-        """The Node has the word on cordons: the agent only repeats it, a moment later."""
-        cordoned = self._cordons.get(node, ())
-        cards = tuple(
-            replace(card, cordoned=True, healthy=False, unhealthy_reason=card.unhealthy_reason or "cordoned")
-            if card.uuid in cordoned
-            else (replace(card, cordoned=False) if card.cordoned else card)
-            for card in self._reported_cards.get(node, ())
-        )
+        cards = tuple(map(self._marks.get(node, NO_MARKS).put_on, self._reported_cards.get(node, ())))
         if cards != self.ledger.cards(node):
             self.books.set_cards(node, cards)
 

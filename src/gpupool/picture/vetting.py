@@ -39,14 +39,14 @@ class Vetting:
     """For one decision: each list is read once."""
 
     def __init__(self, api: ApiClient, rules: NodeRules, gpu_resources: Collection[str]) -> None:
-        self._api, self._rules, self._not_counted = api, rules, {*_COUNTED_BY_GPUPOOL, *gpu_resources}
+        self._api, self._rules, self._gpu_resources = api, rules, gpu_resources
         self._bound: dict[str | None, list[Pod]] = {}
         self._demands: dict[str, PodDemands] = {}
 
     async def reach(self, pod: Pod) -> Reach:
         reach = Reach(self._rules.allowed(pod))
         await self._follow_volumes(pod, reach)
-        others = (await self._demands_of(pod)).requests.keys() - self._not_counted - {"pods"}
+        others = self._other_resources((await self._demands_of(pod)).requests) - {"pods"}
         reach.has_other_needs = bool(others or pod.host_ports)
         affinity = pod.spec.affinity or NO_AFFINITY
         for term in affinity.pod_anti_affinity.required:
@@ -77,10 +77,11 @@ class Vetting:
         asked = sum([(await self._demands_of(pod)).requests for pod in pods], Counter[str]())
         used = sum((demands.requests for _, demands in staying), asked)
         allocatable = (await self._api.get(f"{NODES}/{node}", NodeCapacity)).allocatable
-        short = (
-            name for name in asked if name not in self._not_counted and used[name] > allocatable.get(name, 0)
-        )
+        short = sorted(name for name in self._other_resources(asked) if used[name] > allocatable.get(name, 0))
         return next((f"there is too little {name}" for name in short), None)
+
+    def _other_resources(self, names: Collection[str]) -> set[str]:
+        return {name for name in names if name not in _COUNTED_BY_GPUPOOL and name not in self._gpu_resources}
 
     async def _demands_of(self, pod: Pod) -> PodDemands:
         if pod.metadata.uid not in self._demands:

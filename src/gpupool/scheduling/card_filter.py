@@ -1,10 +1,17 @@
-"""Whether a pod accepts a card."""
+"""Whether a pod accepts a card, and the card the pod."""
 
 import re
 from functools import lru_cache
 
 from gpupool.model.card import Card
-from gpupool.model.request import CardFilter
+from gpupool.model.request import CardFilter, ContainerRequest
+from gpupool.scheduling.kinds import kind_of
+
+
+def takes(card: Card, container: ContainerRequest) -> bool:
+    """Whether MIG and the node's pool let the card go to such a container."""
+    is_plain = not (card.mig or card.pool or container.mig_profile)
+    return is_plain or kind_of(card).serves(container.resource)
 
 
 def accepts(wanted: CardFilter, card: Card) -> bool:

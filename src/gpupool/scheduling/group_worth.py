@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpupool.model.request import CardFilter
 from gpupool.scheduling import tuning
 from gpupool.scheduling.offers import Floats, Indexes, Mask, Row
-from gpupool.scheduling.survey import Survey
+from gpupool.scheduling.survey import Survey, Wants
 
 MAX_GROUP_SHAPES = 32
 MAX_EMPTY_CARDS = 16
@@ -87,12 +86,12 @@ def learn_group_bonus(survey: Survey) -> GroupBonus | None:
     return GroupBonus(groups, least_room, cpu_steps, ram_steps, table)
 
 
-def _group_shapes(survey: Survey) -> dict[tuple[float, float, int, CardFilter], float]:
+def _group_shapes(survey: Survey) -> dict[tuple[float, float, int, Wants], float]:
     """CPU, RAM, cards and models of the multi-card pods to expect, with their rates."""
-    rates: dict[tuple[float, float, int, CardFilter], float] = {}
+    rates: dict[tuple[float, float, int, Wants], float] = {}
     for shape, rate in zip(survey.seen, survey.rates.tolist(), strict=True):
         if 1 < shape.whole_cards <= MAX_EMPTY_CARDS:
-            key = shape.host.cpu_milli, shape.host.memory_mib, shape.whole_cards, shape.cards
+            key = shape.host.cpu_milli, shape.host.memory_mib, shape.whole_cards, survey.wants(shape)
             rates[key] = rates.get(key, 0) + rate
     shapes = dict(sorted(rates.items(), key=lambda item: -item[1] * item[0][2])[:MAX_GROUP_SHAPES])
     # Though none has yet, a pod may come that wants most of any large node.
@@ -102,7 +101,7 @@ def _group_shapes(survey: Survey) -> dict[tuple[float, float, int, CardFilter], 
     hosts = 1.05 ** np.floor(np.log(np.maximum(offers[Row.TOTAL_HOST], 1)) / np.log(1.05))
     large = np.unique(np.vstack([hosts, cards])[:, (cards >= 4) & (cards <= MAX_EMPTY_CARDS)], axis=1)
     for cpu, ram, count in large.T[-MAX_GROUP_SHAPES:].tolist():
-        shapes[0.92 * cpu, 0.82 * ram, int(count), CardFilter()] = tuning.UNSEEN_GROUP_RATE
+        shapes[0.92 * cpu, 0.82 * ram, int(count), Wants()] = tuning.UNSEEN_GROUP_RATE
     return shapes
 
 

@@ -9,6 +9,7 @@ from gpupool.model.grant import Grant
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import Policy
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
+from gpupool.scheduling.kinds import kind_of
 from gpupool.scheduling.links import Strengths, strengths_of
 
 
@@ -52,7 +53,7 @@ class Ledger:
             self._cards[node] = cards
             self._nodes_by_uuid |= {card.uuid: node for card in cards}
             strengths, known = strengths_of(cards), self._known_makes
-            key = strengths, *((card.model, card.memory_mib, card.numa_node, card.healthy) for card in cards)
+            key = strengths, *((kind_of(card), card.numa_node, card.healthy) for card in cards)
             make = Make(len(known) + 1, strengths, len(cards), sum(card.memory_mib for card in cards))
             self._makes[node] = known.setdefault(key, make)
 

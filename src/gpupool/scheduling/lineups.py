@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gpupool.scheduling.books import Books
-from gpupool.scheduling.card_filter import accepts
+from gpupool.scheduling.card_filter import accepts, takes
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 
 # For a topology key, the value that each node has.
@@ -87,6 +87,7 @@ def _choosiest_first(books: Books, members: Sequence[Applicant]) -> list[Applica
                 card.memory_mib
                 for card in cards
                 if card.memory_mib >= least_mib and accepts(request.cards, card)
+                if any(takes(card, each) for each in request.containers)
             ]
             size = sum(each.cards_taken(max(usable, default=1)) for each in request.staying)
             ranks[key] = len(usable), -size, -host.cpu_milli

@@ -11,7 +11,8 @@ from gpupool.model.grant import CardShare, ContainerGrant, Grant
 from gpupool.model.request import ContainerRequest, Policy, Request, Role
 from gpupool.scheduling import links
 from gpupool.scheduling.booking import NOTHING, Booking, footprint, free_memory_mib, obstacle, stages
-from gpupool.scheduling.card_filter import accepts
+from gpupool.scheduling.card_filter import accepts, takes
+from gpupool.scheduling.kinds import kind_of
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.settings import PlacementSettings
 
@@ -117,7 +118,8 @@ class _NodeSearch:
             apart = position if self._has_init and card.uuid in own else -1
             hardware = card.memory_mib, card.unaccounted_mib, card.has_outside_user, card.numa_node or 0
             # The pod's own loan grows with its next container, unlike the others.
-            return apart, *hardware, *msgspec.structs.astuple(total), booked.loans
+            kind = kind_of(card).only or ""
+            return apart, kind, *hardware, *msgspec.structs.astuple(total), booked.loans
 
         return tuple(sorted(map(of_card, positions)))
 
@@ -157,7 +159,7 @@ class _NodeSearch:
 
     def _fits(self, container: ContainerRequest, position: int, own: dict[str, Booking]) -> bool:
         card, booked = self._cards[position], self._booked[position]
-        if not card.healthy or not accepts(self._request.cards, card):
+        if not card.healthy or not accepts(self._request.cards, card) or not takes(card, container):
             return False
         if self._has_init and card.uuid in own:
             self._effort.steps_left -= len(self._chosen)

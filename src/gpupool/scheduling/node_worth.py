@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpupool.model.request import CardFilter
 from gpupool.scheduling import tuning
 from gpupool.scheduling.cutting import Doubles
 from gpupool.scheduling.offers import UNKNOWN_HOST, Floats, Row
-from gpupool.scheduling.survey import Survey
+from gpupool.scheduling.survey import Survey, Wants
 
 MAX_MODEL_FILTERS = 64
 
@@ -71,12 +70,13 @@ def _foreign_level(survey: Survey) -> float:
 
 
 def learn_surcharges(survey: Survey, card_worth: Floats) -> Doubles:
-    """For each kind, what a card costs extra because pods that accept few models are short of it."""
+    """For each kind, what a card costs extra because pods that accept few kinds are short of it."""
     room = survey.by_kind(card_worth)
-    wanted: dict[CardFilter, float] = {}
+    wanted: dict[Wants, float] = {}
     forecast = survey.rates * survey.cards_asked / survey.cards_per_pod * room.sum()
     for shape, cards in zip(survey.seen, forecast.tolist(), strict=True):
-        wanted[shape.cards] = wanted.get(shape.cards, 0) + cards
+        wants = survey.wants(shape)
+        wanted[wants] = wanted.get(wants, 0) + cards
     filters = sorted(wanted, key=lambda each: -wanted[each])[:MAX_MODEL_FILTERS]
     accepted = np.array([survey.accepted(each) for each in filters])
     choosy = np.array([wanted[each] for each in filters]) * accepted.any(1) * ~accepted.all(1)

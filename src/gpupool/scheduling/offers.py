@@ -16,6 +16,7 @@ from gpupool.model.host import LARGEST_AMOUNT, Host
 from gpupool.scheduling import links
 from gpupool.scheduling.booking import Booking, free_compute_percent, free_memory_mib
 from gpupool.scheduling.elastic_room import ElasticRoom, ElasticRow, elastic_room, takes_share_without_compute
+from gpupool.scheduling.kinds import Kind, kind_of
 from gpupool.scheduling.ledger import Ledger, Make
 from gpupool.scheduling.settings import PlacementSettings
 
@@ -28,11 +29,6 @@ Indexes = NDArray[np.intp]
 UNKNOWN_HOST = Host(LARGEST_AMOUNT, LARGEST_AMOUNT)
 # The state of nodes that have no card, and of unused columns.
 NO_STATE = 0
-
-
-class Kind(NamedTuple):
-    model: str
-    memory_mib: int
 
 
 class Room(NamedTuple):
@@ -85,6 +81,8 @@ class Offers:
     def __init__(self, ledger: Ledger, settings: PlacementSettings) -> None:
         self._ledger, self._settings = ledger, settings
         self.kinds: dict[Kind, int] = {}
+        # Whether any card has ever been a MIG instance or in a node pool.
+        self.has_restricted = False
         # Number 0 is no node.
         self.names = [""]
         self._node_numbers: dict[str, int] = {}
@@ -262,8 +260,10 @@ class Offers:
             lent = elastic_room(card, booked, settings), booked
             free_mib -= lent[0].more_mib
             floor_kept = takes_share_without_compute(booked, settings, elastic=False)
+        kind = kind_of(card)
+        self.has_restricted |= kind.only is not None
         return Room(
-            self.kinds.setdefault(Kind(card.model, card.memory_mib), len(self.kinds)),
+            self.kinds.setdefault(kind, len(self.kinds)),
             card.nominal_mib,
             free_mib,
             free_compute_percent(booked, settings),

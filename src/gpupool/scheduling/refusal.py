@@ -7,17 +7,19 @@ import msgspec
 from gpupool.model.grant import Grant
 from gpupool.model.request import CardFilter, ContainerRequest, Request
 from gpupool.model.sizes import count_of, format_mib
+from gpupool.scheduling import wrong_kind
 from gpupool.scheduling.booking import Obstacle
-from gpupool.scheduling.card_filter import accepts, accepts_model
+from gpupool.scheduling.card_filter import accepts, accepts_model, takes
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.node_search import fit_on_node
 from gpupool.scheduling.settings import PlacementSettings
-from gpupool.scheduling.shortfall import Spot, shortfall, some, uncordoning
+from gpupool.scheduling.shortfall import Spot, fitting, shortfall, some, uncordoning
 
 CODES = (
     *Obstacle,
     *("NoGpuNodes", "NodesNotServing", "NoMatchingCard", "TooFewCards", "CardsUnhealthy"),
     *("CardsCordoned", "NoCardsOnOneNumaNode", "ContainersDoNotFitTogether"),
+    *("NoMatchingInstance", "NoFreeInstance", "CardsInMigMode", "CardsReshaping", "WrongNodePool"),
 )
 
 
@@ -63,10 +65,11 @@ def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: P
     for container in request.containers:
         alone = msgspec.structs.replace(request, containers=(container,))
         if _first_fit(ledger, alone, nodes, settings) is None:
-            code, cause, step = shortfall(container, request, accepted, settings)
+            code, cause, step = _lack(container, request, accepted, settings)
             step += _other_models(ledger, alone, nodes, settings)
             if code != "CardsCordoned":
-                step += uncordoning(container, accepted, settings, request.elastic)
+                usable = [spot for spot in accepted if takes(spot.card, container)]
+                step += uncordoning(container, usable, settings, request.elastic)
             if not request.elastic and any(spot.booked.loans for spot in accepted):
                 step += _as_elastic(ledger, request, nodes, settings)
             subject = f"container {container.container} asks" if len(request.containers) > 1 else "asks"
@@ -80,6 +83,20 @@ def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: P
         f"each container fits alone, but no node has room for all ({asks}).{together} "
         "Ask for less, or split the pod.",
     )
+
+
+def _lack(
+    container: ContainerRequest, request: Request, spots: list[Spot], settings: PlacementSettings
+) -> tuple[str, str, str]:
+    usable = [spot for spot in spots if takes(spot.card, container)]
+    if not usable:
+        return wrong_kind.none_of_its_kind(container, spots)
+    code, cause, step = shortfall(container, request, usable, settings)
+    others = [spot for spot in spots if not takes(spot.card, container)]
+    pooled = [spot for spot in others if not (spot.card.mig or container.mig_profile)]
+    if roomy := fitting(container, pooled, settings, request.elastic):
+        cause += f" {wrong_kind.kept_for(container, roomy)}, where it would fit."
+    return code, cause, step + wrong_kind.free_instances(container, others)
 
 
 def _other_models(ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings) -> str:
@@ -106,6 +123,8 @@ def _first_fit(
 
 
 def describe_ask(container: ContainerRequest, *, elastic: bool = False) -> str:
+    if container.mig_profile:
+        return count_of(container.gpus, f"{container.mig_profile} MIG instance")
     if container.whole:
         return count_of(container.gpus, "whole card")
     if container.memory_mib is None:

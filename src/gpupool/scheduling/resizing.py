@@ -66,6 +66,12 @@ class _Room:
             for had, asks in zip(old.cards, new.cards, strict=True):
                 if had.uuid != self._card.uuid:
                     continue
+                if (pool := self._card.pool) and pool.whole and _grows(had, asks):
+                    return Refusal(
+                        "WrongNodePool",
+                        f"{self._grant.node} is now kept for whole cards ({pool.label}), so a share there "
+                        "can only shrink. Create the pod again to move it.",
+                    )
                 most = partial(self._most, old.container)
                 if (mib := most("memory_mib", had.memory_mib, asks.memory_mib)) < asks.memory_mib:
                     return Refusal(Obstacle.MEMORY, self._memory_advice(had, asks, mib, where))
@@ -110,10 +116,16 @@ class _Room:
         return self._others + footprint(grant.containers)[self._card.uuid]
 
 
+def _grows(had: CardShare, asks: CardShare) -> bool:
+    return asks.memory_mib > had.memory_mib or (asks.compute_percent or 0) > (had.compute_percent or 0)
+
+
 def _unresizable(own: ContainerGrant, wanted: WantedSize, settings: PlacementSettings) -> Refusal | None:
     if own.whole:
         return Refusal(
-            "WholeCards", "whole cards have no limit to change. Create the pod again with gpupool.io/memory."
+            "WholeCards",
+            "whole cards and MIG instances have no limit to change. "
+            "Create the pod again with gpupool.io/memory.",
         )
     if not _is_valid(wanted):
         return Refusal("InvalidSize", "memory must be 1Mi to 16Ti or up to 100%, and compute 1 to 100.")

@@ -17,6 +17,8 @@ def screen(offers: Offers, request: Request, containers: list[ContainerRequest],
         return np.asarray(table[Row.FIRST] > 0)
     accepted = of_accepted_model(offers, request.cards)
     fitting = [with_room(table, container, floor_percent) & accepted for container in containers]
+    if offers.has_restricted or any(each.mig_profile for each in containers):
+        fitting = [room & serving(offers, each) for room, each in zip(fitting, containers, strict=True)]
     passing = fitting[0]
     for number, container in enumerate(containers):
         if number or container.gpus > 1:
@@ -50,6 +52,12 @@ def of_accepted_model(offers: Offers, wanted: CardFilter) -> Mask | bool:
         return True
     accepted = np.array([accepts_model(wanted, kind.model) for kind in offers.kinds])
     return np.asarray(accepted.take(offers.table[Row.KIND].astype(np.intp)))
+
+
+def serving(offers: Offers, container: ContainerRequest) -> Mask:
+    """The offers that MIG and the nodes' pools leave open to the container."""
+    served = np.array([*(kind.serves(container.resource) for kind in offers.kinds), False])
+    return np.asarray(served.take(offers.table[Row.KIND].astype(np.intp)))
 
 
 def with_room(offers: Floats, container: ContainerRequest, floor_percent: int) -> Mask:

@@ -21,7 +21,7 @@ class Spot(msgspec.Struct, frozen=True):
     booked: Booking
 
     def __str__(self) -> str:
-        return f"{self.node} card {self.card.index}"
+        return f"{self.node} {self.card.name}"
 
 
 def shortfall(
@@ -50,13 +50,22 @@ def shortfall(
             first = cordoned[0]
             step = f"Wait, or have an operator run `gpupool uncordon {first.node} {first.card.index}`"
             return "CardsCordoned", f"Cordoned: {some(map(str, cordoned))}.", step
+        if reshaping := [spot for spot in bad if spot.card.reshaping]:
+            nodes = some(dict.fromkeys(spot.node for spot in reshaping))
+            cause = f"Cards on {nodes} get a new MIG layout once they are empty, and take no pods until then."
+            return "CardsReshaping", cause, "Wait, or have the Node label nvidia.com/mig.config set back"
         causes = some(f"{spot} ({spot.card.unhealthy_reason})" for spot in bad)
         return "CardsUnhealthy", f"Out of service: {causes}.", "Reset or replace the cards"
     if request.cards.same_numa_node and enough(passing()):
         return "NoCardsOnOneNumaNode", "The cards that fit are on different NUMA nodes.", "Drop numa-bind"
+    if container.mig_profile:
+        cause = f"The most on one node that nobody uses is {_most_on_one_node(passing())}."
+        return "NoFreeInstance", cause, "Wait for a tenant to end"
     if container.whole:
         cause = f"The most on one node that nobody uses is {_most_on_one_node(passing())}."
-        return Obstacle.TAKEN, cause, "Wait for a tenant to end, or ask for a share with gpupool.io/memory"
+        could_share = any(not (spot.card.mig or spot.card.pool) for spot in spots)
+        as_share = ", or ask for a share with gpupool.io/memory" if could_share else ""
+        return Obstacle.TAKEN, cause, f"Wait for a tenant to end{as_share}"
     with_memory = passing(Obstacle.COMPUTE, Obstacle.TENANTS)
     if not enough(with_memory):
         return Obstacle.MEMORY, *_memory_shortfall(container, spots, settings, request.elastic)
@@ -84,6 +93,17 @@ def uncordoning(
     on_node = Counter(spot.node for spot in roomy)
     cordoned = [spot for spot in roomy if spot.card.cordoned and on_node[spot.node] >= container.gpus]
     return f", or have {some(map(str, cordoned))} uncordoned" if cordoned else ""
+
+
+def fitting(
+    container: ContainerRequest, spots: list[Spot], settings: PlacementSettings, elastic: bool
+) -> list[Spot]:
+    """Those that have the room, on nodes that have enough of them."""
+    roomy = [
+        each for each in spots if each.card.healthy and not _obstacle(each, container, settings, elastic)
+    ]
+    on_node = Counter(spot.node for spot in roomy)
+    return [spot for spot in roomy if on_node[spot.node] >= container.gpus]
 
 
 def _only_cordoned(card: Card) -> bool:
@@ -134,8 +154,7 @@ def _higher_ratio(
     if not elastic:
         return ""
     highest = msgspec.structs.replace(settings, oversubscription_ratio=SLOTS_PER_CARD)
-    fitting = [spot for spot in spots if _obstacle(spot, container, highest, elastic) is None]
-    helps = _most_on_one_node(fitting) >= container.gpus
+    helps = fitting(container, spots, highest, elastic)
     return ", or have placement.oversubscriptionRatio raised" if helps else ""
 
 

@@ -7,10 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from gpupool.model.host import Host
+from gpupool.model.names import SHARE_RESOURCE, WHOLE_CARD_RESOURCE
 from gpupool.model.request import CardFilter, ContainerRequest
 from gpupool.scheduling.card_filter import accepts_model
 from gpupool.scheduling.cutting import Doubles
-from gpupool.scheduling.offers import Floats, Indexes, Kind, Mask, Row
+from gpupool.scheduling.kinds import Kind
+from gpupool.scheduling.offers import Floats, Indexes, Mask, Row
+
+
+class Wants(NamedTuple):
+    """What decides the kinds of card that a pod could use."""
+
+    cards: CardFilter = CardFilter()
+    resources: frozenset[str] = frozenset([WHOLE_CARD_RESOURCE])
 
 
 class Shape(NamedTuple):
@@ -92,5 +101,16 @@ class Survey:
     def by_kind(self, per_card: Floats) -> Doubles:
         return np.bincount(self.offer_kinds, per_card * self.cards, len(self.kinds)).astype(np.float64)
 
-    def accepted(self, wanted: CardFilter) -> Mask:
-        return np.array([accepts_model(wanted, kind.model) for kind in self.kinds])
+    def wants(self, shape: Shape) -> Wants:
+        resources = frozenset(each.resource for each in shape.containers)
+        if not any(kind.only for kind in self.kinds) and resources <= {SHARE_RESOURCE, WHOLE_CARD_RESOURCE}:
+            return Wants(shape.cards)
+        return Wants(shape.cards, resources)
+
+    def accepted(self, wants: Wants) -> Mask:
+        return np.array(
+            [
+                accepts_model(wants.cards, kind.model) and any(map(kind.serves, wants.resources))
+                for kind in self.kinds
+            ]
+        )

@@ -26,7 +26,13 @@ def witnesses(offers: Offers, request: Request, offered: Mask, floor_percent: in
         # A reserved request is told if it would fit as an elastic one.
         as_elastic = [offers.table_for(elastic=True)] if offers.has_lent and not request.elastic else []
         for room, container in product([table, *as_elastic], request.containers):
-            chosen.update(_nearest(room, container, present, accepted, floor_percent))
+            served = screening.serving(offers, container)
+            chosen.update(_nearest(room, container, present & served, accepted & served, floor_percent))
+            if offers.has_restricted:
+                # A refusal names the pools that have room, and the instances that are free.
+                roomy = accepted & ~served & screening.with_room(room, container, floor_percent)
+                columns = np.flatnonzero(roomy)
+                chosen.update(columns[np.unique(table[Row.KIND, columns], return_index=True)[1]].tolist())
         numbers = np.array([((offers.node_states == states[each]) & offered).argmax() for each in chosen])
     return sorted({offers.names[number] for number in numbers.tolist()})
 

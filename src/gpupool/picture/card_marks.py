@@ -1,0 +1,31 @@
+"""The cards that an agent reports, with what their Node says of them: its cordons and its pool."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gpupool.kube.cordons import cordoned_cards
+from gpupool.kube.nodes import Node
+from gpupool.model.card import Card, NodePool
+
+
+class Marks(NamedTuple):
+    cordoned: frozenset[str] = frozenset()
+    pool: NodePool | None = None
+
+    def put_on(self, card: Card) -> Card:
+        """The Node has the word on cordons: the agent only repeats it, a moment later."""
+        cordoned = (card.mig.parent_uuid if card.mig else "") in self.cordoned or card.uuid in self.cordoned
+        if cordoned or card.reshaping:
+            reason = card.unhealthy_reason or ("about to be reshaped" if card.reshaping else "cordoned")
+            card = replace(card, cordoned=cordoned, healthy=False, unhealthy_reason=reason)
+        elif card.cordoned:
+            card = replace(card, cordoned=False)
+        return replace(card, pool=self.pool) if self.pool else card
+
+
+NO_MARKS = Marks()
+
+
+def marks_of(node: Node) -> Marks:
+    return Marks(cordoned_cards(node.metadata.annotations), node.pool)
