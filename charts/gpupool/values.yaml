@@ -5,6 +5,12 @@ global:
 # auto, kubernetes, openshift, k3s or rke2. Name it where the chart is rendered with no cluster, as in GitOps.
 platform: auto
 
+hooks:
+  # Let privileged pods into the namespace, by its Pod Security labels. auto is true on OpenShift, k3s and RKE2.
+  labelNamespace: auto
+  # After `helm uninstall`, remove gpupool's labels and cordons from the Nodes; see docs/install.md.
+  cleanUp: true
+
 image:
   # Build it with the Dockerfile, and push it where your nodes can pull it.
   repository: gpupool

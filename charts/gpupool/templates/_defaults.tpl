@@ -9,6 +9,7 @@ Each template that reads those includes this first. A test keeps the copy equal 
 {{- define "gpupool.addedValues" -}}
 global: {registry: ""}
 platform: auto
+hooks: {labelNamespace: auto, cleanUp: true}
 placement:
   oversubscriptionRatio: 2
 preemption:

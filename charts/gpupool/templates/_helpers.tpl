@@ -40,6 +40,10 @@ labels: {{- include "gpupool.labels" (index . 0) | nindent 2 }}
 {{- if eq (include "gpupool.platform" .) "openshift" }}true{{ end -}}
 {{- end }}
 
+{{- define "gpupool.usesClusterMonitoring" -}}
+{{- if ne (toString .Values.monitoring.serviceMonitors.enabled) "false" }}{{ include "gpupool.isOpenShift" . }}{{ end -}}
+{{- end }}
+
 {{/* The registry that stands in for all others, or nothing. Rancher passes its own under global.cattle. */}}
 {{- define "gpupool.registry" -}}
 {{- $global := .Values.global | default dict -}}
@@ -57,8 +61,17 @@ labels: {{- include "gpupool.labels" (index . 0) | nindent 2 }}
 {{- end -}}
 {{- end }}
 
+{{/* A repository, and a tag or a digest. */}}
+{{- define "gpupool.reference" -}}
+{{ index . 0 }}{{ hasPrefix "sha256:" (index . 1) | ternary "@" ":" }}{{ index . 1 }}
+{{- end }}
+
+{{- define "gpupool.sourceImage" -}}
+{{- include "gpupool.reference" (list .Values.image.repository (.Values.image.tag | default .Chart.AppVersion)) -}}
+{{- end }}
+
 {{- define "gpupool.imageName" -}}
-{{- include "gpupool.mirrored" (list . (printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion))) -}}
+{{- include "gpupool.mirrored" (list . (include "gpupool.sourceImage" .)) -}}
 {{- end }}
 
 {{- define "gpupool.image" -}}
@@ -67,10 +80,14 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
 {{/* v1.31.4-eks-2d5f260, v1.31.4-gke.1000 and v1.31.4+rke2r1 all give v1.31.4. */}}
-{{- define "gpupool.schedulerImage" -}}
+{{- define "gpupool.sourceSchedulerImage" -}}
 {{- $cluster := semver .Capabilities.KubeVersion.Version -}}
 {{- $tag := .Values.scheduler.image.tag | default (printf "v%d.%d.%d" $cluster.Major $cluster.Minor $cluster.Patch) -}}
-{{ include "gpupool.mirrored" (list . (printf "%s:%s" .Values.scheduler.image.repository $tag)) | quote }}
+{{- include "gpupool.reference" (list .Values.scheduler.image.repository $tag) -}}
+{{- end }}
+
+{{- define "gpupool.schedulerImage" -}}
+{{- include "gpupool.mirrored" (list . (include "gpupool.sourceSchedulerImage" .)) | quote -}}
 {{- end }}
 
 {{- define "gpupool.podPlacement" -}}

@@ -2,6 +2,7 @@
 {{- define "gpupool.monitoring.wants" -}}
 {{- $switch := toString (index . 1) -}}
 {{- $served := (index . 0).Capabilities.APIVersions.Has (print "monitoring.coreos.com/v1/" (index . 2)) -}}
+{{- $served = or $served (include "gpupool.isOpenShift" (index . 0)) -}}
 {{- if or (eq $switch "true") (and (eq $switch "auto") $served) }}true{{ end -}}
 {{- end }}
 

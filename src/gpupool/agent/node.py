@@ -23,6 +23,7 @@ from gpupool.agent.plugin import DevicePlugin
 from gpupool.agent.pods import NodePods
 from gpupool.agent.publisher import Node, Publisher
 from gpupool.agent.resizes import Resizes
+from gpupool.agent.selinux import label_tenant_mounts
 from gpupool.agent.settings import AgentSettings
 from gpupool.agent.tenants import TenantStore
 from gpupool.agent.topology import pci_attribute
@@ -57,6 +58,7 @@ class NodeAgent:
     ) -> None:
         self._kubelet, self._publisher, self._machine = kubelet, publisher, machine
         state_dir = Path(settings.state_dir)
+        label_tenant_mounts(state_dir, Path(settings.host_root))
         tenants = TenantStore(state_dir)
         self._events = EventRecorder(api, "gpupool-agent")
         self._look_again = asyncio.Event()

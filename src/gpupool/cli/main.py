@@ -24,12 +24,13 @@ SUMMARIES = {
     "simulate": "Replay a trace of pods through the placement code.",
     "check": "Read manifests offline, as the webhook would.",
     "run": "Run a command on a share of this machine's cards.",
+    "clean-up": "Remove what an uninstalled gpupool wrote (the chart does this).",
     "demo": "Start a sandbox, run the examples and show the result.",
     "sandbox": "Run a local Kubernetes with simulated cards.",
     "controller": "Run the webhook and the scheduler extender (the chart does this).",
     "agent": "Run the node agent (the chart does this).",
 }
-HIDDEN = {"local-agent": "local_agent"}
+HIDDEN = {"local-agent": "local_agent", "label-namespace": "label_namespace"}
 INTERRUPTED = 130
 
 
@@ -40,7 +41,7 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES and cmd_name not in HIDDEN:
             return None
-        module = HIDDEN.get(cmd_name, cmd_name)
+        module = HIDDEN.get(cmd_name, cmd_name.replace("-", "_"))
         command: click.Command = importlib.import_module(f"gpupool.cli.{module}").command
         return command
 
