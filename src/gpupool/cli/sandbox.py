@@ -74,6 +74,12 @@ def command() -> None:
     multiple=True,
     help="Give this node driver 550, which cannot checkpoint a process. May be repeated.",
 )
+@click.option(
+    "--bare",
+    metavar="NODE",
+    multiple=True,
+    help="Give this node its cards, but no driver or toolkit: gpupool installs them. May be repeated.",
+)
 @click.option("--no-install", is_flag=True, help="Start Kubernetes without gpupool.")
 def up(
     nodes: int | None,
@@ -82,13 +88,15 @@ def up(
     values: tuple[Path, ...],
     driver_memory_limits: tuple[str, ...],
     old_driver: tuple[str, ...],
+    bare: tuple[str, ...],
     no_install: bool,
 ) -> None:
     """Start the cluster, and wait until GPU pods can be scheduled."""
+    drivers = driver_memory_limits, old_driver, bare
     with _as_wrong_use():
-        make_plan(nodes, gpus, nvidia_smi, values, not no_install, driver_memory_limits, old_driver)
+        make_plan(nodes, gpus, nvidia_smi, values, not no_install, *drivers)
     progress = timed_progress()
-    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress, driver_memory_limits, old_driver)
+    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress, *drivers)
     progress("Ready. Try `gpupool sandbox exec -- kubectl get nodes`; stop it with `gpupool sandbox down`.")
 
 

@@ -45,9 +45,10 @@ class Sandbox:
         progress: Callable[[str], None] = _silent,
         driver_memory_limits: Sequence[str] = (),
         old_driver: Sequence[str] = (),
+        bare: Sequence[str] = (),
     ) -> None:
         """Returns when GPU pods can be scheduled. A sandbox that already runs as asked is kept."""
-        plan = make_plan(nodes, gpus, nvidia_smi, values, install, driver_memory_limits, old_driver)
+        plan = make_plan(nodes, gpus, nvidia_smi, values, install, driver_memory_limits, old_driver, bare)
         if os.pathsep in str(self.state.folder):
             raise GpupoolError(
                 f"{self.state.folder} cannot go in KUBECONFIG. Set {STATE_VARIABLE} to a path with no colon."
@@ -115,7 +116,7 @@ class Sandbox:
         target = self._node(node)
         if target.gpus is None:
             raise GpupoolError(f"{node} has no cards. There are {self._running_plan().describe_nodes()}.")
-        inject_fault(target.machine.files, card, fault)
+        inject_fault(target.driver_root, card, fault)
 
     def restart_kubelet(self, node: str) -> None:
         """Returns when the new kubelet answers."""

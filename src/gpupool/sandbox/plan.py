@@ -19,6 +19,7 @@ class Plan(msgspec.Struct, frozen=True):
     install: bool
     driver_memory_limits: tuple[str, ...] = ()  # the nodes whose driver can limit a cgroup's memory
     old_driver: tuple[str, ...] = ()  # the nodes whose driver has no checkpoint calls
+    bare: tuple[str, ...] = ()  # the nodes that have cards and no driver
 
     def describe_nodes(self) -> str:
         return ", ".join(f"{name} ({gpus or 'no cards'})" for name, gpus in self.gpus.items())
@@ -32,6 +33,7 @@ def make_plan(
     install: bool,
     driver_memory_limits: Sequence[str] = (),
     old_driver: Sequence[str] = (),
+    bare: Sequence[str] = (),
 ) -> Plan:
     """One `gpus` holds for every node. Several go to the nodes in turn, and the last holds for the rest."""
     specs = [_checked(spec) for spec in ([gpus] if isinstance(gpus, str) else gpus or [DEFAULT_GPUS])]
@@ -49,6 +51,8 @@ def make_plan(
         raise GpupoolError(
             f"an old driver cannot limit memory. Give {min(both)} --old-driver or --driver-memory-limits."
         )
+    if both := set(bare) & {*driver_memory_limits, *old_driver}:
+        raise GpupoolError(f"a bare node has no driver. Give {min(both)} --bare or a driver's option.")
     return Plan(
         gpus=by_node,
         nvidia_smi=_existing_file(nvidia_smi) if nvidia_smi else None,
@@ -56,6 +60,7 @@ def make_plan(
         install=install,
         driver_memory_limits=_with_cards(driver_memory_limits, by_node, "--driver-memory-limits"),
         old_driver=_with_cards(old_driver, by_node, "--old-driver"),
+        bare=_with_cards(bare, by_node, "--bare"),
     )
 
 

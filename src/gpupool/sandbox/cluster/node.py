@@ -12,11 +12,15 @@ from gpupool.sandbox.cluster.api import Api
 from gpupool.sandbox.cluster.control_plane import CONFIG, boot_machine
 from gpupool.sandbox.cluster.pki import Authority
 from gpupool.sandbox.cluster.waiting import NotYetError
+from gpupool.sandbox.host import python_module
 from gpupool.sandbox.images.catalogue import WORKLOAD_IMAGE
 from gpupool.sandbox.isolation.machine import Machine
 from gpupool.sandbox.plan import Plan
+from gpupool.sandbox.stand_ins import hardware, kernel
+from gpupool.sandbox.stand_ins.images import OS_RELEASE
 from gpupool.sandbox.supply.binaries import Binaries
 from gpupool.simulated_driver import DRIVER_VERSION, OLD_DRIVER_VERSION, install_driver, parse_cards
+from gpupool.simulated_driver.cards import InstalledCard, install_cards
 from gpupool.simulated_driver.connection import SOCKET, is_running
 
 
@@ -24,11 +28,17 @@ from gpupool.simulated_driver.connection import SOCKET, is_running
 class Node:
     machine: Machine
     number: int
-    gpus: str | None  # as `--gpus` has it; None for a node with no driver
+    gpus: str | None  # as `--gpus` has it; None for a node with no card
+    bare: bool = False
 
     @property
     def name(self) -> str:
         return self.machine.name
+
+    @property
+    def driver_root(self) -> Path:
+        """On the host. A bare node's is no part of its own files."""
+        return self.machine.folder / "kernel" if self.bare else self.machine.files
 
     def boot(self, binaries: Binaries, authority: Authority, cgroups: Mapping[str, Path], plan: Plan) -> None:
         config = self.machine.files / CONFIG.lstrip("/")
@@ -38,33 +48,34 @@ class Node:
         for path, content in node_config.node_files(self.number).items():
             self.machine.write_file(path, content)
         self.machine.write_file("/etc/machine-id", uuid.uuid4().hex + "\n")
-        mounts = self._install_driver(self.gpus, plan) if self.gpus else {}
+        cards = install_cards(parse_cards(self.gpus or "none"), self.name)
+        mounts = hardware.lay_out(self.driver_root, cards)
+        if self.bare:
+            self.machine.write_file("/etc/os-release", OS_RELEASE)
+            mounts[kernel.ON_NODE] = self.driver_root
+        elif cards:
+            self._install_driver(cards, plan)
+            mounts[str(SOCKET.parent)] = self.driver_root / SOCKET.parent
         boot_machine(self.machine, binaries, authority, cgroups, mounts)
         self.machine.run("ldconfig; mkdir /run/cdi", "index the libraries")
         if self.gpus:
-            daemon = [
-                sys.executable,
-                "-P",
-                "-m",
-                "gpupool.simulated_driver",
-                "--root",
-                str(self.machine.files),
-            ]
-            self.machine.start({"simulated-driver": daemon}, "guest")
+            root = str(self.driver_root)
+            loader = [*python_module("stand_ins.kernel"), root, self.name, self.gpus]
+            daemon = [sys.executable, "-P", "-m", "gpupool.simulated_driver", "--root", root]
+            self.machine.start({"simulated-driver": loader if self.bare else daemon}, "guest")
 
-    def _install_driver(self, gpus: str, plan: Plan) -> dict[str, Path]:
-        """Returns the mount through which the node reaches the driver's daemon."""
-        files = self.machine.files
+    def _install_driver(self, cards: Sequence[InstalledCard], plan: Plan) -> None:
+        version = OLD_DRIVER_VERSION if self.name in plan.old_driver else DRIVER_VERSION
         install_driver(
-            files,
-            parse_cards(gpus),
+            self.driver_root,
+            [card.model for card in cards],
             machine=self.name,
             device_nodes=True,
             nvidia_smi=Path(plan.nvidia_smi) if plan.nvidia_smi else None,
             cgroup_memory_limits=self.name in plan.driver_memory_limits,
-            driver_version=OLD_DRIVER_VERSION if self.name in plan.old_driver else DRIVER_VERSION,
+            driver_version=version,
         )
-        return {str(SOCKET.parent): files / SOCKET.parent}
+        hardware.show_module(self.driver_root, cards, version)
 
     def start_runtime(self, images: Sequence[str]) -> None:
         """Also pulls the images and tries one, while the API server is still starting."""
@@ -91,7 +102,9 @@ class Node:
     def check_ready(self, api: Api) -> None:
         if "first-container" not in self.machine.ended_services():
             raise NotYetError("its images are still being pulled")
-        if self.gpus and not is_running(self.machine.files):
+        if self.bare and not (self.driver_root / kernel.SOCKET_NAME).exists():
+            raise NotYetError("its simulated kernel has not started")
+        if self.gpus and not self.bare and not is_running(self.driver_root):
             raise NotYetError("its simulated driver has not started")
         node = api.get(f"/api/v1/nodes/{self.name}")
         for condition in node["status"].get("conditions", ()):

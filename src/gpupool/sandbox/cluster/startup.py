@@ -25,7 +25,8 @@ Progress = Callable[[str], None]
 
 def nodes_of(state: State, plan: Plan) -> list[Node]:
     return [
-        Node(Machine(state, name), number, gpus) for number, (name, gpus) in enumerate(plan.gpus.items(), 1)
+        Node(Machine(state, name), number, gpus, name in plan.bare)
+        for number, (name, gpus) in enumerate(plan.gpus.items(), 1)
     ]
 
 

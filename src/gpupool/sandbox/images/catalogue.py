@@ -1,4 +1,4 @@
-"""The four images. Layers go from those that never change to gpupool's own code, which is never cached."""
+"""The images. Layers go from those that never change to gpupool's own code, which is never cached."""
 
 import shutil
 import sys
@@ -15,6 +15,7 @@ from gpupool.sandbox.images.layers import (
     write_program,
 )
 from gpupool.sandbox.images.store import Image, ImageStore
+from gpupool.sandbox.stand_ins.images import publish_stand_ins
 from gpupool.sandbox.supply.binaries import KUBERNETES_VERSION, Binaries
 
 PAUSE_IMAGE = "gpupool.local/pause:latest"
@@ -52,6 +53,7 @@ def publish_system_images(binaries: Binaries, store: ImageStore) -> None:
     store.publish(PAUSE_IMAGE, Image([pause], entrypoint=["/pause", "-P"], user="65535:65535"))
     store.publish(SCHEDULER_IMAGE, Image([_base_layer(binaries), scheduler], command=["kube-scheduler"]))
     store.publish(WORKLOAD_IMAGE, Image(workload, command=["sh"], variables=["NVIDIA_VISIBLE_DEVICES=all"]))
+    publish_stand_ins(_python_layers(binaries), store)
 
 
 def publish_gpupool_image(binaries: Binaries, store: ImageStore) -> str:

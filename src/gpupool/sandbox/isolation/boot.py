@@ -74,15 +74,15 @@ def _become_init(machine: Machine) -> NoReturn:
     root = _mount_root(layers)
     for private in ("run", "mnt"):
         mount("tmpfs", root / private, "mode=755")
-    for target, source in mounts.items():
-        # What lies outside the state folder is the shared cache.
-        bind(source, root / target.lstrip("/"), read_only=not source.is_relative_to(machine.state.folder))
     _mount_dev(root / "dev", machine.files / "dev")
     _mount_proc(root / "proc")
     _mount_sys(root / "sys", cgroup_folders)
     for folder in REAL_DRIVER_FOLDERS:
         if (root / folder).is_dir():
             mount("tmpfs", root / folder, flags=syscalls.MS_RDONLY)
+    for target, source in mounts.items():
+        # What lies outside the state folder is the shared cache.
+        bind(source, root / target.lstrip("/"), read_only=not source.is_relative_to(machine.state.folder))
     syscalls.switch_root(root)
     # New peer groups, as systemd makes them: mounts propagate to containers, and still not to the host.
     syscalls.set_mount_flags(Path("/"), syscalls.MS_REC | syscalls.MS_SHARED)
@@ -113,10 +113,10 @@ def _mount_dev(dev: Path, extra_devices: Path) -> None:
     mount("tmpfs", dev, "mode=755")
     numbers = {name: os.makedev(*number) for name, number in DEVICES.items()}
     if extra_devices.is_dir():
-        numbers |= {
-            path.name: path.stat().st_rdev for path in extra_devices.iterdir() if path.is_char_device()
-        }
+        nodes = filter(Path.is_char_device, extra_devices.rglob("*"))
+        numbers |= {str(path.relative_to(extra_devices)): path.stat().st_rdev for path in nodes}
     for name, number in numbers.items():
+        (dev / name).parent.mkdir(exist_ok=True)
         os.mknod(dev / name, stat.S_IFCHR, number)
         (dev / name).chmod(0o666)
     os.mknod(dev / "kmsg", stat.S_IFCHR | 0o400, os.makedev(1, 11))  # the kubelet reads OOM kills from it
