@@ -59,6 +59,26 @@ elastic:
   # Memory that a parking must leave available on the node. Keep it above the kubelet's eviction threshold.
   hostMarginMiB: 1024
 
+# Cards on other nodes; see docs/remote.md.
+remote:
+  # The engine stands in for NVIDIA's library, so check NVIDIA's licence terms first.
+  enabled: false
+  # LUPINE. The two images must be of one build.
+  engine:
+    serverImage: ghcr.io/lupinemachines/lupine-server:v1.0.0-cuda-12.4.1-ubuntu22.04
+    clientImage: ghcr.io/lupinemachines/lupine-client:v1.0.0-cuda-12.4.1-ubuntu22.04-slim
+  # A Multus network for the tunnel, as NAME or NAMESPACE/NAME. Default: the pod network.
+  network: ""
+  # With no requests, a node that has no CPU left can still lend its cards.
+  serverResources:
+    requests: {cpu: "0", memory: "0"}
+  # Beside the tenant's own.
+  serverTolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+  tunnelResources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {cpu: "1", memory: 192Mi}
+
 # Match these to the system that the manifests were written for.
 dialects:
   # A share that names no size gets 1/sharesPerCard of a card's memory.
@@ -115,6 +135,11 @@ controller:
     requests: {cpu: 100m, memory: 128Mi}
   nodeSelector: {}
   tolerations: []
+
+migration:
+  # Beside another GPU stack. observe: only report. takeover: serve the Nodes and Namespaces that are labelled
+  # gpupool.io/stack=gpupool, and report on the rest. none: gpupool is the only stack. See docs/migrate.md.
+  mode: none
 
 scheduler:
   name: gpupool

@@ -9,6 +9,7 @@ Each template that reads those includes this first. A test keeps the copy equal 
 {{- define "gpupool.addedValues" -}}
 global: {registry: ""}
 platform: auto
+migration: {mode: none}
 hooks: {labelNamespace: auto, cleanUp: true}
 placement:
   oversubscriptionRatio: 2
@@ -19,6 +20,19 @@ preemption:
 admission:
   refuseUnmeteredAccess: false
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
+remote:
+  enabled: false
+  engine:
+    serverImage: ghcr.io/lupinemachines/lupine-server:v1.0.0-cuda-12.4.1-ubuntu22.04
+    clientImage: ghcr.io/lupinemachines/lupine-client:v1.0.0-cuda-12.4.1-ubuntu22.04-slim
+  network: ""
+  serverResources:
+    requests: {cpu: "0", memory: "0"}
+  serverTolerations:
+    - {key: nvidia.com/gpu, operator: Exists}
+  tunnelResources:
+    requests: {cpu: 10m, memory: 48Mi}
+    limits: {cpu: "1", memory: 192Mi}
 elastic: {idleSeconds: 30, waitSeconds: 300, parking: false, hostMarginMiB: 1024}
 portal:
   enabled: true

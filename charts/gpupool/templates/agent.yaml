@@ -4,6 +4,7 @@
 {{- $_ := set $settings "computeMode" .Values.limits.computeMode }}
 {{- $_ = set $settings "watchdog" (omit .Values.limits.watchdog "policy") }}
 {{- $_ = set $settings "elastic" .Values.elastic }}
+{{- $_ = set $settings "migration" .Values.migration.mode }}
 {{- $settings = merge $settings (dict "namespace" .Release.Namespace "dialects" .Values.dialects) | toJson }}
 apiVersion: v1
 kind: ConfigMap

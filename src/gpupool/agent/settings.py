@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 
 from gpupool.dialects import DialectSettings
+from gpupool.model.migration import Migration
 from gpupool.shim.limits import MAX_WAIT_S
 
 
@@ -58,3 +59,4 @@ class AgentSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", f
     health: HealthSettings = HealthSettings()
     elastic: ElasticSettings = ElasticSettings()
     dialects: DialectSettings = DialectSettings()
+    migration: Migration = Migration.NONE

@@ -19,6 +19,8 @@ _FIRST_TENANT_FIELDS = ("podUID", "container", "layer", "overrun")
 class GpuNodeStatus(Part, frozen=True):
     ready: bool = False
     message: str = ""
+    # Another stack has the node. It is not ready, yet the report is current while the agent's Lease is.
+    observed: bool | msgspec.UnsetType = msgspec.UNSET
     agent_version: str = ""
     driver_version: str = ""
     driver_delivery: str = ""
@@ -39,6 +41,9 @@ def in_each_definition(status: GpuNodeStatus) -> Iterator[GpuNodeStatus | dict[s
     """As it is, and then with only the fields of each older definition, which Helm leaves in place."""
     yield status
     fields: dict[str, Any] = msgspec.to_builtins(status)
+    fields.pop("observed", None)
+    for card in fields["cards"]:
+        card.pop("guests", None)
     for card in fields["cards"]:
         del card["cordoned"]
     fields["tenants"] = [{key: each[key] for key in _FIRST_TENANT_FIELDS} for each in fields["tenants"]]

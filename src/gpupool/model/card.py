@@ -35,6 +35,20 @@ class Outsider(msgspec.Struct, frozen=True, kw_only=True):
     memory_mib: int | None = msgspec.field(default=None, name="memoryMiB")  # rounded up
 
 
+class Guest(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """A container that another stack put on a card, with what that stack promised it there."""
+
+    namespace: str
+    pod: str
+    pod_uid: str = msgspec.field(name="podUID")
+    container: str
+    memory_mib: int = msgspec.field(name="memoryMiB")
+    compute_percent: int | None = None
+    whole: bool = False
+    # Why it is counted as more than it may have been promised.
+    doubt: str | None = None
+
+
 class MigStrategy(StrEnum):
     """The name under which instances are asked for."""
 
@@ -89,6 +103,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     mig: MigInstance | UnsetType = UNSET
     # Its MIG layout changes once it is empty, so it takes no new pods. Of instances and plain cards alike.
     reshaping: bool | UnsetType = UNSET
+    # Their memory is part of `unaccounted_mib`.
+    guests: tuple[Guest, ...] | UnsetType = UNSET
     # Set from the Node by whoever places pods, and never stored.
     pool: NodePool | UnsetType = UNSET
 
@@ -105,6 +121,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     @property
     def has_outside_user(self) -> bool:
         """Whether the card is in use without a Grant, beyond the little that a display server holds."""
+        if self.guests:
+            return True
         if self.outsiders and any(each.cause != Cause.HOST_GRAPHICS for each in self.outsiders):
             return True
         return self.unaccounted_mib > self.memory_mib * BACKGROUND_USE
