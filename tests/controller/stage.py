@@ -30,6 +30,8 @@ UNSCHEDULABLE = [{"type": "PodScheduled", "reason": "Unschedulable"}]
 
 
 class Stage:
+    settings = ControllerSettings()
+
     def __init__(self, **card_counts):
         self.cards = {node: cards(node, *[CARD_MIB] * count) for node, count in card_counts.items()}
         self.nodes = {node: _node(node) for node in card_counts}
@@ -51,7 +53,7 @@ class Stage:
         async def still_leading():
             return self.term is term
 
-        term = Term(self, self, ControllerSettings(), still_leading, self.clock)
+        term = Term(self, self, self.settings, still_leading, self.clock)
         await term.fence()
         self.term = term
         for name, node in self.nodes.items():

@@ -99,6 +99,14 @@ groups:
             It has waited {{ $value | humanizeDuration }}: {{ $labels.reason }}.
             `kubectl -n {{ $labels.namespace }} describe pod {{ $labels.pod }}` says what would fit.
 
+      - alert: GpupoolRemoteCardsUnreachable
+        expr: max by (namespace, pod) (gpupool_remote_link{state="unreachable"}) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} cannot reach its cards on another node"
+          description: Its CUDA calls fail, while the cards stay booked. Run `gpupool doctor --cluster`.
+
       # A vanished target has no `up`. The controller knows which nodes should report, and forgets one that is
       # deleted. With no controller, any node that reported in the last hour should.
       - alert: GpupoolAgentDown

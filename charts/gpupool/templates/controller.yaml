@@ -1,7 +1,8 @@
 {{- include "gpupool.defaults" . -}}
 {{- define "gpupool.controllerFiles" -}}
-{{- $admission := dict "schedulerName" .Values.scheduler.name "dialects" .Values.dialects -}}
+{{- $admission := dict "schedulerName" .Values.scheduler.name "dialects" .Values.dialects "migration" .Values.migration.mode -}}
 {{- with .Values.runtimeClassName }}{{ $_ := set $admission "runtimeClassName" . }}{{ end -}}
+{{- if .Values.remote.enabled }}{{ $_ := set $admission "remote" (include "gpupool.remoteSettings" . | fromJson) }}{{ end -}}
 {{- $settings := dict "namespace" .Release.Namespace "admission" $admission "placement" .Values.placement -}}
 {{- $_ := set $settings "evictOverGrant" (eq .Values.limits.watchdog.policy "evict") -}}
 {{- $_ := set $settings "preemption" .Values.preemption -}}

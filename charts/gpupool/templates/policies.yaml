@@ -14,7 +14,7 @@ spec:
   variables:
     - name: changed
       expression: |-
-        ['gpupool.io/request', 'gpupool.io/grant', 'gpupool.io/epoch', 'gpupool.io/resizing'].filter(key,
+        ['gpupool.io/request', 'gpupool.io/grant', 'gpupool.io/epoch', 'gpupool.io/resizing', 'gpupool.io/link', 'gpupool.io/servers'].filter(key,
           object.metadata.?annotations[?key] !=
           (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?key]))
     - name: editedRequest

@@ -14,6 +14,10 @@ webhooks:
     matchConditions:
       - name: asks-for-a-gpu
         expression: |- {{- include "gpupool.cel.asksForGpu" (list . "object") | nindent 10 }}
+      - name: is-no-server-pod
+        expression: >-
+          request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupool-controller' ||
+          !('gpupool.io/grant' in object.metadata.?annotations.orValue({}))
   # Lets a Pod's file be applied twice. It sees only updates that would otherwise be refused, so it may fail open.
   - name: reapplied-pods.gpupool.io
     {{- include "gpupool.webhookClient" (list . "/pods") | nindent 4 }}

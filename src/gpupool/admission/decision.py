@@ -4,13 +4,17 @@ import msgspec
 
 from gpupool.dialects import DialectSettings, Problem, Severity
 from gpupool.dialects.pod_view import Json
+from gpupool.model.migration import Migration
 from gpupool.model.request import Request
+from gpupool.remote.settings import RemoteSettings
 
 
 class AdmissionSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     scheduler_name: str = "gpupool"
     runtime_class_name: str | None = None
     dialects: DialectSettings = DialectSettings()
+    migration: Migration = Migration.NONE
+    remote: RemoteSettings = msgspec.field(default_factory=RemoteSettings)
 
 
 class Decision(msgspec.Struct, frozen=True):

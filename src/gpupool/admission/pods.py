@@ -4,6 +4,7 @@ from gpupool.admission.access import check_access
 from gpupool.admission.decision import AdmissionSettings, Decision
 from gpupool.admission.edits import put, remove
 from gpupool.admission.node_affinity import pin_by_affinity
+from gpupool.admission.remote import with_reach
 from gpupool.admission.unmetered import with_no_visible_devices
 from gpupool.dialects import nvidia, read_pod
 from gpupool.dialects.pod_view import ContainerView, Json, PodView, dig
@@ -19,6 +20,7 @@ from gpupool.model.names import (
     WHOLE_CARD_RESOURCE,
 )
 from gpupool.model.request import ContainerRequest, Request
+from gpupool.remote.tenant_pod import as_tunnelled, with_tunnel
 
 
 def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
@@ -32,7 +34,10 @@ def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
     if problems.refused:
         return Decision(pod, tuple(problems))
     if request:
+        request = with_reach(request, pod, reading.pod, settings.remote)
         mutated = _route(mutated, reading.pod, request, settings)
+        if request.tunnelled:
+            mutated = with_tunnel(mutated, request.containers[0].container, settings.remote)
     # Also from a pod that asks for nothing: a forged Grant would book cards in the ledger.
     for key in GUARDED_ANNOTATIONS:
         mutated = remove(mutated, ("metadata", "annotations", key))
@@ -44,7 +49,7 @@ def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
 def readmit_pod(pod: Json, previous: Json) -> Decision:
     """For a Pod's file applied again: undoes the return of what admission replaced, which the API server
     would refuse as an edit to an immutable spec. A real edit is left for it to refuse."""
-    pod = put(pod, ("spec", "schedulerName"), dig(previous, "spec", "schedulerName"))
+    pod = put(as_tunnelled(pod, previous), ("spec", "schedulerName"), dig(previous, "spec", "schedulerName"))
     for section in ("initContainers", "containers"):
         pairs = zip(dig(pod, "spec", section) or (), dig(previous, "spec", section) or (), strict=False)
         for position, (container, admitted) in enumerate(pairs):

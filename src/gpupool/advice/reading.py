@@ -21,6 +21,7 @@ from gpupool.kube.release import release_namespace
 from gpupool.picture.bids import bid_of
 from gpupool.picture.departures import OVERDUE_S
 from gpupool.picture.picture import Picture
+from gpupool.picture.remote_reach import RemoteTerms
 from gpupool.scheduling.claim import Stage
 
 T = TypeVar("T")
@@ -80,9 +81,8 @@ class _Reader:
     def __init__(self, api: ApiClient, settings: PoolSettings) -> None:
         self._api, self._settings = api, settings
         # The clock stands still, or every agent would fall silent while the Picture is studied.
-        self.picture = Picture(
-            settings.placement, settings.preemption, settings.admission.scheduler_name, lambda: 0.0
-        )
+        name, remote = settings.admission.scheduler_name, RemoteTerms.of(settings.admission)
+        self.picture = Picture(settings.placement, settings.preemption, name, lambda: 0.0, remote)
         self.gaps: list[str] = []
         self._ready: list[str] = []
         self._nominated: dict[str, str] = {}

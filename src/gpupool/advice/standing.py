@@ -11,7 +11,7 @@ from gpupool.kube.client import ApiClient
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
 from gpupool.kube.objects import Pod
 from gpupool.model import stored
-from gpupool.model.enforcement import ElasticState
+from gpupool.model.enforcement import ElasticState, LinkState
 from gpupool.model.grant import Grant
 from gpupool.model.sizes import count_of, format_mib
 
@@ -86,6 +86,9 @@ async def _add_cards(api: ApiClient, pod: Pod, advice: Advice) -> None:
     if grant is None:
         advice.notes.append("It has no Grant from gpupool." if pod.asks_for_cards else "It asks for no GPU.")
         return
+    if grant.legs:
+        await _add_remote_cards(api, pod, grant, advice)
+        return
     node = await found(api, f"{GPU_NODES}/{grant.node}", GpuNode)
     advice.summary += f", with {_holdings(grant, node)}"
     if node is None:
@@ -103,6 +106,15 @@ async def _add_cards(api: ApiClient, pod: Pod, advice: Advice) -> None:
             advice.verdict = Verdict.WAITS
         if tenant.overrun:
             advice.causes.append(Cause("OverGrant", f"container {tenant.container} {tenant.overrun}"))
+
+
+async def _add_remote_cards(api: ApiClient, pod: Pod, grant: Grant, advice: Advice) -> None:
+    legs = [(leg, await found(api, f"{GPU_NODES}/{leg.node}", GpuNode)) for leg in grant.legs]
+    advice.summary += f", with {' and '.join(f'{_holdings(leg, node)} on {leg.node}' for leg, node in legs)}"
+    if pod.link_state is LinkState.UNREACHABLE:
+        advice.verdict = Verdict.BLOCKED
+        words = "its tunnel does not reach them. `gpupool doctor` says what is known of its servers."
+        advice.causes.append(Cause("RemoteCardsUnreachable", words))
 
 
 def _holdings(grant: Grant, node: GpuNode | None) -> str:

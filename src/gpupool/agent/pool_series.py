@@ -31,6 +31,7 @@ CARD_COMPUTE_ELASTIC = Family("gpupool_card_compute_elastic_ratio", "Compute gra
 CARD_COMPUTE_USED = Family("gpupool_card_compute_used_ratio", "The part of the time in which a kernel ran.")
 
 INFO = Family("gpupool_container_info", "A container's kind of Grant, and what holds it to that.")
+REMOTE = Family("gpupool_container_remote_info", "A container that uses the card through the network.")
 STATE = Family("gpupool_container_state", "Whether an elastic share is active, idle, parked or waiting.")
 HOLDING = Family("gpupool_container_holding", "Whether an elastic share keeps its memory from others.")
 GRANTED = Family("gpupool_container_memory_granted_bytes", "Memory granted on the card.")
@@ -56,10 +57,13 @@ def add_pool_series(page: Exposition, node: str, look: Look, usages: Sequence[Ca
         of_card = labels(node=node, uuid=card.uuid, gpu=card.index, model=card.model)
         _add_card(page, of_card, card, usage)
         _add_bookings(page, of_card, card, look.booked.get(card.uuid, NOTHING))
-        for use in usage.tenants:
+        # A server pod ends a moment after its tenant, whose name the next may already have.
+        for use in {(use.namespace, use.pod, use.container): use for use in usage.tenants}.values():
             key = (use.pod_uid, use.container)
             own = f"{of_card},{labels(namespace=use.namespace, pod=use.pod, container=use.container)}"
             page.add(INFO, f"{own},{_info_labels(look.pods[use.pod_uid], grants[key], layers[key])}", 1)
+            if served := (pod := look.pods[use.pod_uid]).served:
+                page.add(REMOTE, f"{own},{labels(pod_node=served.node, server_pod=pod.metadata.name)}", 1)
             _add_grant(page, own, card, grants[key])
             _add_use(page, own, use)
             page.add(HOLDING, own, int(key in look.holding) if use.state else None)

@@ -63,7 +63,7 @@ def _present_tenants(look: Look) -> list[Tenant]:
 
 class _CardTally:
     def __init__(self, look: Look, uuid: str, sensors: Sensors, states: Mapping[Key, TenantState]) -> None:
-        self._states = states
+        self._states, self._pods = states, look.pods
         self._uuid, self._sensors, self._reading = uuid, sensors, look.readings[uuid]
         self._booked = look.booked.get(uuid, NOTHING)
         self._holders = look.holders[uuid]
@@ -100,10 +100,10 @@ class _CardTally:
     def _tenant(self, tenant: Tenant, counters: Counters | None) -> TenantUsage:
         holders = self._by_tenant.get(tenant.key, ())
         known = bool(holders) or self._in_doubt.isdisjoint((None, tenant.uid))
-        state = self._states.get(tenant.key)
+        state, served = self._states.get(tenant.key), self._pods[tenant.uid].served
         return TenantUsage(
             namespace=tenant.namespace,
-            pod=tenant.pod,
+            pod=served.name if served else tenant.pod,
             pod_uid=tenant.uid,
             container=tenant.grant.container,
             memory_used_mib=memory_mib_of(holders) if known else None,

@@ -10,6 +10,7 @@ from gpupool.admission import AdmissionSettings, DialectSettings
 from gpupool.manifests import check_sources
 from gpupool.manifests.text_report import render
 from gpupool.model.card import SLOTS_PER_CARD
+from gpupool.remote.settings import RemoteSettings
 
 _DEFAULTS = DialectSettings()
 
@@ -49,7 +50,8 @@ _DEFAULTS = DialectSettings()
 @click.option(
     "--orion-resource", default=_DEFAULTS.orion_resource, metavar="NAME", help="OrionX's resource name."
 )
-def command(files: tuple[str, ...], output: str, **dialect_settings: Any) -> None:
+@click.option("--remote", is_flag=True, help="As for a cluster on which remote cards are on.")
+def command(files: tuple[str, ...], output: str, remote: bool, **dialect_settings: Any) -> None:
     """Read manifests offline, as the webhook would, and show what they ask for.
 
     FILE is YAML or JSON, a folder of such files, or - for standard input. The exit status is 1 if
@@ -59,6 +61,7 @@ def command(files: tuple[str, ...], output: str, **dialect_settings: Any) -> Non
       gpupool check deploy/
       helm template my-chart | gpupool check -
     """
-    report = check_sources(files, AdmissionSettings(dialects=DialectSettings(**dialect_settings)))
+    dialects = DialectSettings(**dialect_settings)
+    report = check_sources(files, AdmissionSettings(dialects=dialects, remote=RemoteSettings(enabled=remote)))
     click.echo(msgspec.json.format(msgspec.json.encode(report)) if output == "json" else render(report))
     sys.exit(0 if report.ok else 1)

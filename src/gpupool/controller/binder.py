@@ -15,6 +15,7 @@ from gpupool.kube.pods import read_again
 from gpupool.model import stored
 from gpupool.model.grant import Grant
 from gpupool.model.names import GRANT_ANNOTATION
+from gpupool.remote.link import binding_annotations
 from gpupool.service import wait_at_most
 
 log = logging.getLogger(__name__)
@@ -161,7 +162,9 @@ def _binding(pod: Pod, node: str, grant: Grant | None) -> dict[str, object]:
             "name": pod.metadata.name,
             "uid": pod.metadata.uid,
             "resourceVersion": pod.metadata.resource_version,
-            "annotations": {GRANT_ANNOTATION: stored.encode(grant)} if grant else {},
+            "annotations": {GRANT_ANNOTATION: stored.encode(grant), **binding_annotations(grant)}
+            if grant
+            else {},
         },
         "target": {"apiVersion": "v1", "kind": "Node", "name": node},
     }

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -15,6 +15,8 @@ from prometheus_client.registry import Collector
 
 from gpupool.controller.pool import Pool
 from gpupool.controller.waiting import WaitingRoom
+from gpupool.kube.objects import Pod
+from gpupool.model.enforcement import LinkState
 from gpupool.model.quota import CARD
 from gpupool.model.sizes import MIB
 from gpupool.picture.applicants import Unbound
@@ -50,7 +52,14 @@ EVICTIONS = Counter("gpupool_evictions", "Pods that gpupool has evicted.", ["rea
 # A series that first appears at 1 shows no increase.
 for _reason in (*CODES, *_CONTROLLER_CODES):
     REFUSALS.labels(_reason)
-for _reason in ("Preempted", "Reclaimed", "GangBroken", "OverGrantEvicted", "ElasticEvicted"):
+for _reason in (
+    "Preempted",
+    "Reclaimed",
+    "GangBroken",
+    "OverGrantEvicted",
+    "ElasticEvicted",
+    "RemoteCardsLost",
+):
     EVICTIONS.labels(_reason)
 for _result in ("ok", "failed"):
     REPRICINGS.labels(_result)
@@ -61,6 +70,7 @@ class _Leading(Collector):
 
     def __init__(self) -> None:
         self.term: tuple[Pool, WaitingRoom] | None = None
+        self.remote_tenants: Callable[[], list[Pod]] = list
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield GaugeMetricFamily(
@@ -71,6 +81,7 @@ class _Leading(Collector):
             yield _cordoned(self.term[0])
             yield from _quotas(self.term[0])
             yield from _pending(*self.term)
+            yield _links(self.remote_tenants())
 
 
 _LEADING = _Leading()
@@ -78,12 +89,14 @@ _REGISTRY.register(_LEADING)
 
 
 @contextmanager
-def leading(pool: Pool, waiting: WaitingRoom) -> Iterator[None]:
-    _LEADING.term = pool, waiting
+def leading(
+    pool: Pool, waiting: WaitingRoom, remote_tenants: Callable[[], list[Pod]] = list
+) -> Iterator[None]:
+    _LEADING.term, _LEADING.remote_tenants = (pool, waiting), remote_tenants
     try:
         yield
     finally:
-        _LEADING.term = None
+        _LEADING.term, _LEADING.remote_tenants = None, list
 
 
 async def scrape(_: web.Request) -> web.Response:
@@ -105,6 +118,15 @@ def _cordoned(pool: Pool) -> GaugeMetricFamily:
         for card in (card for card in pool.ledger.cards(node) if card.cordoned):
             cards.add_metric([node, str(card.index), card.uuid], 1)
     return cards
+
+
+def _links(tenants: list[Pod]) -> GaugeMetricFamily:
+    meaning = "1 for the state of the tunnel of a pod with remote cards."
+    links = GaugeMetricFamily("gpupool_remote_link", meaning, labels=["namespace", "pod", "state"])
+    for pod in (pod for pod in tenants if not pod.is_winding_up):
+        for state in LinkState:
+            links.add_metric([pod.metadata.namespace, pod.metadata.name, state], state is pod.link_state)
+    return links
 
 
 def _quotas(pool: Pool) -> Iterator[GaugeMetricFamily]:

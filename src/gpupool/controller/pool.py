@@ -13,6 +13,7 @@ from gpupool.model.grant import Grant
 from gpupool.model.request import NO_CARDS
 from gpupool.picture.claims import request_of
 from gpupool.picture.picture import Picture
+from gpupool.picture.remote_reach import RemoteTerms
 from gpupool.scheduling.allotting import has_host_room
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 
@@ -40,7 +41,8 @@ class Pool(Picture):
     """No method awaits, so choosing and reserving are one step."""
 
     def __init__(self, settings: ControllerSettings, clock: Callable[[], float] = time.monotonic) -> None:
-        super().__init__(settings.placement, settings.preemption, settings.admission.scheduler_name, clock)
+        name, remote = settings.admission.scheduler_name, RemoteTerms.of(settings.admission)
+        super().__init__(settings.placement, settings.preemption, name, clock, remote)
         self.reservations: dict[str, Reservation] = {}
         self.holds = Holds(self)
 

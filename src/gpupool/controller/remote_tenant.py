@@ -150,10 +150,8 @@ class RemoteTenant:
             await self._api.patch(known.path, {"metadata": metadata})
 
     def _tell_of_lost_link(self) -> None:
-        effect = "CUDA calls fail, and a program that was using them must start again once they are back"
-        self._tell(
-            "RemoteCardsUnreachable", f"it no longer reaches all its cards on {self._nodes}. {effect}."
-        )
+        effect = "CUDA calls fail, and a program that was using them must start again once they are back."
+        self._tell("RemoteCardsUnreachable", f"it no longer reaches all its cards on {self._nodes}. {effect}")
 
     def _tell_of_trouble(self, tenant: Json, found: Json, server: Pod) -> None:
         subject = f"its server pod {server.metadata.name} on {server.spec.node_name}"

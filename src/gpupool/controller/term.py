@@ -18,6 +18,7 @@ from gpupool.controller.pool import Pool
 from gpupool.controller.preemptor import Preemptor
 from gpupool.controller.pricing import keep_prices_fresh
 from gpupool.controller.quota_status import keep_quota_status
+from gpupool.controller.remote_cards import RemoteCards
 from gpupool.controller.resizes import Resizer
 from gpupool.controller.setbacks import Setbacks
 from gpupool.controller.settings import ControllerSettings
@@ -71,6 +72,7 @@ class Term:
         self.broken_gangs = BrokenGangs(pool, evictions, still_leading)
         self.evictor = OverrunEvictor(evictions, events, pool, settings.evict_over_grant)
         self.resizer = Resizer(api, events, pool, settings.placement, still_leading)
+        self.remote = RemoteCards(api, pool, events, settings.admission)
         self.serving = asyncio.Event()
 
     async def run(self) -> None:
@@ -91,7 +93,7 @@ class Term:
             )
             self.resume()
             async with background(*self._loops(watches)):
-                with metrics.leading(self.pool, self.waiting):
+                with metrics.leading(self.pool, self.waiting, self.remote.tenants):
                     self.serving.set()
                     await asyncio.Future()
 
@@ -130,10 +132,12 @@ class Term:
             self.waiting.pacer.expect(pod.metadata.uid)
         self.pool.pod_changed(pod)
         self.resizer.pod_changed(pod)
+        self.remote.pod_changed(pod)
 
     def pod_removed(self, pod: Pod) -> None:
         self._no_longer_waiting(pod)
         self.pool.pod_removed(pod)
+        self.remote.pod_removed(pod)
 
     def cards_changed(self, node: GpuNode) -> None:
         self.pool.cards_changed(node)
@@ -152,6 +156,7 @@ class Term:
                 for part in (self.binder, self.waiting, self.usher, self.broken_gangs, self.evictor)
             ),
             self.resizer.run(pods),
+            self.remote.run(),
             keep_prices_fresh(self.pool.placer),
             keep_quota_status(api, self.pool, watches.quotas.objects),
         ]

@@ -17,9 +17,6 @@ def with_pod_options(containers: Sequence[ContainerRequest], pod: PodView) -> Re
     if lent:
         elastic.check_pod(pod, containers, lent)
     remote = _share_flag(pod, containers, native.REMOTE, orionx.remote)
-    if remote:
-        detail = f"{remote.key}={remote.text} is recorded, but for now the share is on the pod's own node."
-        pod.problems.notice(Code.NOT_SERVED, remote.path, detail)
     return Request(
         containers=tuple(containers),
         cards=_card_filter(pod),

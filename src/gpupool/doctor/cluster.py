@@ -9,11 +9,12 @@ import msgspec
 
 from gpupool.doctor.catalogue import conclude, finding
 from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod
+from gpupool.doctor.remote import remote_tenants
 from gpupool.doctor.rules.cluster import judge_cluster
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
-from gpupool.kube.objects import Lease, Object, ObjectT, Part
+from gpupool.kube.objects import Container, Lease, Object, ObjectT, Part, Pod, PodSpec
 from gpupool.kube.watch import list_all
 from gpupool.model.finding import Finding
 from gpupool.model.names import SHARE_RESOURCE
@@ -41,7 +42,7 @@ class _Node(Object, frozen=True):
     status: _NodeStatus = _NodeStatus()
 
 
-class _Container(Part, frozen=True):
+class _Container(Container, frozen=True):
     image: str = ""
 
 
@@ -49,13 +50,12 @@ class _Volume(Part, frozen=True):
     host_path: dict[str, str] = msgspec.field(default_factory=dict)
 
 
-class _PodSpec(Part, frozen=True):
-    node_name: str = ""
+class _PodSpec(PodSpec, frozen=True):
     containers: tuple[_Container, ...] = ()
     volumes: tuple[_Volume, ...] = ()
 
 
-class _Pod(Object, frozen=True):
+class _Pod(Pod, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
@@ -81,6 +81,7 @@ async def examine_cluster(api: ApiClient) -> list[Finding]:
         server_version=str(server.get("gitVersion", "")),
         chart_version=chart_version or "",
         webhook_failure=await reader.webhook_failure() if chart_version is not None else None,
+        remote_tenants=remote_tenants(pods or (), alive, datetime.now(UTC)),
     )
     if gpu_nodes == []:
         reader.gaps.append("the nodes: no agent has found a driver; run `gpupool doctor` on a GPU node")

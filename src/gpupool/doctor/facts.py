@@ -205,9 +205,27 @@ class ClusterPod:
 
 
 @dataclass(frozen=True)
+class RemoteLeg:
+    node: str
+    cards: int
+    # Why its server pod does not serve, if that shows.
+    trouble: str | None = None
+
+
+@dataclass(frozen=True)
+class RemoteTenant:
+    name: str
+    node: str
+    legs: tuple[RemoteLeg, ...]
+    # False also for a pod that has been connecting for too long.
+    reaches_cards: bool
+
+
+@dataclass(frozen=True)
 class Cluster:
     nodes: tuple[ClusterNode, ...] = ()
     pods: tuple[ClusterPod, ...] = ()
     server_version: str = ""
     chart_version: str = ""
     webhook_failure: str | None = None
+    remote_tenants: tuple[RemoteTenant, ...] = ()

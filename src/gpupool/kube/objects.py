@@ -11,6 +11,7 @@ import msgspec
 from gpupool.kube.constraints import Affinity, Port, SpreadConstraint, Toleration
 from gpupool.model import names, stored
 from gpupool.model.budget import Health
+from gpupool.model.enforcement import LinkState
 from gpupool.model.grant import Grant
 from gpupool.model.host import LARGEST_AMOUNT, NO_HOST, Host
 from gpupool.model.proposal import larger_of
@@ -141,12 +142,14 @@ class PodSpec(Part, frozen=True):
 class ContainerState(Part, frozen=True):
     running: dict[str, object] | None = None
     terminated: dict[str, object] | None = None
+    waiting: dict[str, object] | None = None
 
 
 class ContainerStatus(Part, frozen=True):
     name: str
     container_id: str = msgspec.field(default="", name="containerID")
     state: ContainerState = ContainerState()
+    ready: bool = False
 
 
 class Condition(Part, frozen=True):
@@ -191,6 +194,32 @@ class Pod(Object, frozen=True):
             return Health.STARTING
         ready = any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
         return Health.READY if ready else Health.UNREADY
+
+    @property
+    def link_state(self) -> LinkState:
+        """For a pod with remote cards."""
+        tunnels = [
+            each for each in self.status.init_container_statuses if each.name == names.TUNNEL_CONTAINER
+        ]
+        if any(each.ready for each in tunnels):
+            return LinkState.CONNECTED
+        # Its first readiness probe follows its start by a moment.
+        return LinkState.UNREACHABLE if self.status.phase == "Running" else LinkState.CONNECTING
+
+    @property
+    def is_winding_up(self) -> bool:
+        """Whether its containers have all ended, so that its sidecars are being stopped."""
+        ended = [each.state.terminated is not None for each in self.status.container_statuses]
+        return bool(self.metadata.deletion_timestamp or (ended and all(ended)))
+
+    @property
+    def start_failure(self) -> str | None:
+        """Why one of its containers does not start, in the kubelet's words."""
+        for each in self.status.init_container_statuses + self.status.container_statuses:
+            waiting = each.state.waiting or {}
+            if waiting.get("reason") not in (None, "ContainerCreating", "PodInitializing"):
+                return f"container {each.name}: {waiting['reason']}: {waiting.get('message', '')}".strip(": ")
+        return None
 
     @property
     def untried(self) -> bool:

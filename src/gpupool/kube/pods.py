@@ -1,5 +1,8 @@
 """Calls about one pod that go past every cache."""
 
+from http import HTTPStatus
+from typing import Any
+
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import Metadata, Pod
 
@@ -13,6 +16,27 @@ async def read_again(api: ApiClient, pod: Pod) -> Pod | None:
             return None
         raise
     return current if current.metadata.uid == pod.metadata.uid else None
+
+
+async def read_whole(api: ApiClient, pod: Pod) -> dict[str, Any] | None:
+    """Whichever pod has its name now."""
+    try:
+        return await api.get(pod.path, dict[str, Any])
+    except ApiError as error:
+        if error.not_found:
+            return None
+        raise
+
+
+async def delete(api: ApiClient, pod: Pod) -> None:
+    """The right to delete goes when remote cards are turned off, and the right to evict stays."""
+    try:
+        await api.delete(pod.path)
+    except ApiError as error:
+        if error.status == HTTPStatus.FORBIDDEN:
+            await evict(api, pod)
+        elif not error.not_found:
+            raise
 
 
 async def tenant_of(api: ApiClient, pod: Pod) -> Pod:

@@ -21,6 +21,14 @@ class ElasticState(StrEnum):
     WAITING = "waiting"
 
 
+class LinkState(StrEnum):
+    """Of a pod's tunnel to its remote cards."""
+
+    CONNECTING = "connecting"
+    CONNECTED = "connected"
+    UNREACHABLE = "unreachable"
+
+
 class WantedSize(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
     """A new size for each card of a share. What is None stays as it is."""
 

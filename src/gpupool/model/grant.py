@@ -30,6 +30,9 @@ class ServedPod(msgspec.Struct, frozen=True, kw_only=True):
 
     name: str
     uid: str
+    node: str
+    # The kind and the name of what it belongs to.
+    workload: tuple[str, str]
 
 
 class Grant(Stored, frozen=True, kw_only=True, omit_defaults=True):

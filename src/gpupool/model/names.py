@@ -19,10 +19,19 @@ GRANT_ANNOTATION = f"{GROUP}/grant"
 EPOCH_ANNOTATION = f"{GROUP}/epoch"
 # The Grant that a resize proposes, until it is committed or dropped.
 RESIZING_ANNOTATION = f"{GROUP}/resizing"
-GUARDED_ANNOTATIONS = (REQUEST_ANNOTATION, GRANT_ANNOTATION, EPOCH_ANNOTATION, RESIZING_ANNOTATION)
+# Whom the tunnel of a pod with remote cards, or of its server, trusts.
+LINK_ANNOTATION = f"{GROUP}/link"
+# Where the engine's client finds its servers. Absent for a local Grant.
+SERVERS_ANNOTATION = f"{GROUP}/servers"
+GUARDED_ANNOTATIONS = (
+    *(REQUEST_ANNOTATION, GRANT_ANNOTATION, EPOCH_ANNOTATION, RESIZING_ANNOTATION),
+    *(LINK_ANNOTATION, SERVERS_ANNOTATION),
+)
 
 # On a Node: the UUIDs of the cards that take no new pods, joined by commas.
 CORDON_ANNOTATION = f"{GROUP}/cordoned-cards"
+
+TUNNEL_CONTAINER = "gpupool-tunnel"
 
 VISIBLE_DEVICES_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 

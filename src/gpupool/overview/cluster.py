@@ -13,7 +13,7 @@ from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
 from gpupool.kube.objects import Lease
 from gpupool.kube.watch import list_all
 from gpupool.overview.join import join_node, live_agents, whole_report
-from gpupool.overview.pods import OwnedPod, bound_pod, pending_pod
+from gpupool.overview.pods import OwnedPod, on_each_node, pending_pod
 from gpupool.overview.report import Report
 
 ALL_LEASES = "/apis/coordination.k8s.io/v1/leases"
@@ -43,7 +43,8 @@ def build_report(
     pending, bound = [], defaultdict(list)
     for pod in (pod for pod in pods if pod.asks_for_cards):
         if pod.spec.node_name:
-            bound[pod.spec.node_name].append(bound_pod(pod))
+            for part in on_each_node(pod):
+                bound[part.node].append(part)
         else:
             pending.append(pending_pod(pod))
     joined = [

@@ -10,7 +10,7 @@ from gpupool.kube.gpu_nodes import GpuNodeStatus
 from gpupool.kube.objects import Lease
 from gpupool.model.finding import Finding
 from gpupool.model.usage import NodeUsage
-from gpupool.overview.pods import BoundPod
+from gpupool.overview.pods import BoundPod, with_servers_merged
 from gpupool.overview.report import CardRow, PendingPod, Report, TenantRow, card_row
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
 
@@ -43,7 +43,7 @@ def join_node(
     if status and not serving:
         notes.append(f"{name} takes no GPU pods: {status.message or 'its agent is silent'}")
     status = status or GpuNodeStatus()
-    pods = sorted(pods, key=lambda pod: (pod.namespace, pod.name))
+    pods = sorted(with_servers_merged(pods), key=lambda pod: (pod.namespace, pod.name))
     notes += [pod.problem for pod in pods if pod.problem]
     usage = usage if serving else None
     tenants, booked = _tenants(pods, status if serving else GpuNodeStatus(), usage), _booked(pods)
@@ -111,6 +111,7 @@ def _tenants(
             state = states.get((pod.uid, container.container))
             for share in container.cards:
                 use = measured.get((share.uuid, pod.uid, container.container))
-                row = TenantRow.of(pod.namespace, pod.name, container, share, state, pod.owner, use)
-                rows[share.uuid].append(row)
+                rows[share.uuid].append(
+                    TenantRow.of(pod.namespace, pod.name, container, share, state, pod.owner, use, pod.remote)
+                )
     return rows

@@ -23,7 +23,7 @@ from gpupool.overview.agents import AgentPod, ReadUsage
 from gpupool.overview.cluster import agent_leases
 from gpupool.overview.join import NodeReport, join_node, live_agents, whole_report
 from gpupool.overview.pacing import paced
-from gpupool.overview.pods import BoundPod, OwnedPod, bound_pod, pending_pod
+from gpupool.overview.pods import BoundPod, OwnedPod, on_each_node, pending_pod
 from gpupool.overview.quotas import QuotaRow, quota_row
 from gpupool.overview.report import PendingPod, Report
 from gpupool.service import background
@@ -54,6 +54,8 @@ class LiveView:
         self._agents: dict[str, AgentPod] = {}
         self._alive: set[str] | None = None
         self._bound: defaultdict[str, dict[str, BoundPod]] = defaultdict(dict)
+        # Of the pods that have remote cards.
+        self._card_nodes: dict[str, list[str]] = {}
         self._pending: dict[str, PendingPod] = {}
         self._usages: dict[str, tuple[float, NodeUsage]] = {}
         self._usage_errors: dict[str, str] = {}
@@ -244,14 +246,18 @@ class LiveView:
             self._pending[uid] = pending_pod(pod)
             return
         self._pending.pop(uid, None)
-        if (bound := bound_pod(pod)) != self._bound[node].get(uid):
-            self._bound[node][uid] = bound
-            self._joined.pop(node, None)
+        parts = on_each_node(pod)
+        if parts[0].remote:
+            self._card_nodes[uid] = [part.node for part in parts]
+        for part in parts:
+            if part != self._bound[part.node].get(uid):
+                self._bound[part.node][uid] = part
+                self._joined.pop(part.node, None)
 
     def _pod_removed(self, pod: OwnedPod) -> None:
-        uid, node = pod.metadata.uid, pod.spec.node_name
+        uid = pod.metadata.uid
         self._pending.pop(uid, None)
-        if node in self._bound:
+        for node in self._bound.keys() & self._card_nodes.pop(uid, [pod.spec.node_name]):
             self._bound[node].pop(uid, None)
             self._joined.pop(node, None)
             if not self._bound[node]:

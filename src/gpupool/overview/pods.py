@@ -2,17 +2,19 @@
 
 import re
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from gpupool.kube.objects import NO_ENTRIES, Metadata, Pod, PodSpec
 from gpupool.model import stored
-from gpupool.model.grant import ContainerGrant, Grant
+from gpupool.model.grant import ContainerGrant, Grant, ServedPod
 from gpupool.model.names import REQUEST_ANNOTATION
 from gpupool.model.request import ContainerRequest, Request, Role
-from gpupool.overview.report import Owner, PendingPod
+from gpupool.overview.report import Owner, PendingPod, RemoteUse
 
 # kube-scheduler writes "0/3 nodes are available: 3 InsufficientMemory: asks ...".
 REFUSAL_CODE = re.compile(r"(?:^|[:,] (?:\d+ )?)((?:[A-Z][a-z]+){2,}): ")
@@ -28,7 +30,21 @@ class OwnedPod(Pod, frozen=True, gc=False):
         return OwnedPod(names, _spec_on(self.spec.node_name))
 
     @property
+    def served(self) -> ServedPod | None:
+        """Of a server pod: its tenant, under whose name it is shown."""
+        reference = self.metadata.controller
+        grant = self.readable_grant() if reference and reference.kind == "Pod" else None
+        return grant.serves if grant else None
+
+    @property
+    def subject(self) -> Metadata:
+        served = self.served
+        return Metadata(served.name, self.metadata.namespace, served.uid) if served else self.metadata
+
+    @property
     def owner(self) -> Owner:
+        if served := self.served:
+            return Owner(*served.workload)
         reference = self.metadata.controller
         if reference is None:
             return Owner("Pod", self.metadata.name)
@@ -54,6 +70,30 @@ class BoundPod(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     # Those of `granted` that hold their cards now.
     current: tuple[ContainerGrant, ...]
     problem: str | None
+    # Set for a leg of a pod with remote cards, and for a server pod, which stands for that leg.
+    remote: RemoteUse | None = None
+    tenant_uid: str | None = None
+
+
+def on_each_node(pod: OwnedPod) -> list[BoundPod]:
+    """A bound pod, once for each node on which it has cards."""
+    own = bound_pod(pod)
+    if own.granted or not (grant := pod.readable_grant()) or not grant.legs:
+        return [own]
+    remote = RemoteUse(pod_node=own.node, link=pod.link_state)
+    return [
+        replace(own, node=leg.node, granted=leg.containers, current=leg.containers, remote=remote)
+        for leg in grant.legs
+    ]
+
+
+def with_servers_merged(pods: Iterable[BoundPod]) -> list[BoundPod]:
+    """Of one node. A leg takes its server's UID, which is the one that the agent knows."""
+    merged = {pod.uid: pod for pod in pods}
+    for server in [pod for pod in merged.values() if pod.tenant_uid]:
+        if (leg := merged.pop(server.tenant_uid or "", None)) and leg.remote and server.remote:
+            merged[server.uid] = replace(server, remote=replace(server.remote, link=leg.remote.link))
+    return list(merged.values())
 
 
 def bound_pod(pod: OwnedPod) -> BoundPod:
@@ -62,15 +102,18 @@ def bound_pod(pod: OwnedPod) -> BoundPod:
         problem = f"{pod.full_name} is on {pod.spec.node_name} with no Grant; its cards count as taken"
     except stored.UnreadableError as error:
         grant, problem = None, f"{pod.full_name}: {error}"
+    served = grant.serves if grant else None
     return BoundPod(
         uid=pod.metadata.uid,
         namespace=sys.intern(pod.metadata.namespace),
-        name=pod.metadata.name,
+        name=served.name if served else pod.metadata.name,
         node=sys.intern(pod.spec.node_name),
         owner=pod.owner,
         granted=grant.containers if grant else (),
         current=_current_containers(pod, grant) if grant else (),
         problem=None if grant else problem,
+        remote=RemoteUse(pod_node=served.node, server_pod=pod.metadata.name) if served else None,
+        tenant_uid=served.uid if served else None,
     )
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 
 from gpupool.model.card import Card
-from gpupool.model.enforcement import ElasticState, Layer, TenantState
+from gpupool.model.enforcement import ElasticState, Layer, LinkState, TenantState
 from gpupool.model.grant import CardShare, ContainerGrant
 from gpupool.model.request import ContainerRequest
 from gpupool.model.usage import CardMode, CardUsage, TenantUsage, UnaccountedUse
@@ -20,6 +20,23 @@ class Owner(msgspec.Struct, frozen=True, order=True, gc=False):
 
     kind: str
     name: str
+
+
+class RemoteUse(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """How a pod reaches a card through the network. `link` is None once the pod has ended."""
+
+    pod_node: str
+    # None until it has been created.
+    server_pod: str | None = None
+    link: LinkState | None = None
+
+    @property
+    def is_broken(self) -> bool:
+        return self.link is LinkState.UNREACHABLE
+
+    def describe(self) -> str:
+        state = "" if self.link is LinkState.CONNECTED else f", {self.link or 'ending'}"
+        return f"remote from {self.pod_node}{state}"
 
 
 class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
@@ -46,6 +63,7 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     elastic: bool = False
     state: str | None = None
     note: str | None = None
+    remote: RemoteUse | None = None
 
     @property
     def holds_card(self) -> bool:
@@ -62,6 +80,7 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         state: TenantState | None,
         owner: Owner | None = None,
         usage: TenantUsage | None = None,
+        remote: RemoteUse | None = None,
     ) -> Self:
         # The GpuNode is watched, so it is the fresher. Under an older CRD it has no states.
         standing = (state if state and state.state else usage) if grant.elastic else None
@@ -82,6 +101,7 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             elastic=grant.elastic,
             state=standing.state if standing else None,
             note=standing.note if standing else None,
+            remote=remote,
         )
 
 

@@ -67,7 +67,7 @@ def _table(cards: list[CardRow]) -> Table:
         for tenant in card.tenants:
             compute = "-" if tenant.compute_percent is None else f"{tenant.compute_percent}%"
             table.add_row(
-                Text(f"  {_name(tenant)}"),
+                Text.assemble(f"  {_name(tenant)}", *_remoteness(tenant)),
                 format_mib(tenant.memory_mib),
                 compute,
                 _holding(tenant),
@@ -89,6 +89,11 @@ def _outside_use(card: CardRow) -> str:
 
 def _name(tenant: TenantRow) -> str:
     return printable(f"{tenant.namespace}/{tenant.pod} ({tenant.container})")
+
+
+def _remoteness(tenant: TenantRow) -> Iterator[tuple[str, str]]:
+    if tenant.remote:
+        yield f"  {printable(tenant.remote.describe())}", "red" if tenant.remote.is_broken else "cyan"
 
 
 def _holding(tenant: TenantRow) -> Text:

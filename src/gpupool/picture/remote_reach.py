@@ -1,12 +1,15 @@
 """Where a pod with remote cards may run, and which nodes may lend to it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from msgspec import convert
 
+from gpupool.admission import AdmissionSettings
 from gpupool.kube.constraints import Taint, Toleration
 from gpupool.kube.nodes import Node
+from gpupool.kube.objects import Amounts
 from gpupool.model.grant import Grant
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.quantity import parse_quantity
@@ -26,6 +29,18 @@ class RemoteTerms(NamedTuple):
     # GPU pods get a RuntimeClass, whose handler a node with no card is unlikely to have.
     needs_gpu_runtime: bool = False
 
+    @classmethod
+    def of(cls, settings: AdmissionSettings) -> Self | None:
+        """None while the engine is off."""
+        remote = settings.remote
+        if not remote.enabled:
+            return None
+        requests = {
+            key: str(amount) for key, amount in (remote.server_resources.get("requests") or {}).items()
+        }
+        tolerations = convert(remote.server_tolerations, tuple[Toleration, ...])
+        return cls(tolerations, convert(requests, Amounts).host, bool(settings.runtime_class_name))
+
 
 class RemoteReach:
     def __init__(
@@ -36,7 +51,6 @@ class RemoteReach:
         rules: NodeRules,
         closed_reason: Callable[[str], str | None],
     ) -> None:
-        """With no `terms`, the engine is off."""
         self._terms, self._books, self._placer = terms, books, placer
         self._rules, self._closed_reason = rules, closed_reason
         # The share slots that each node's kubelet knows of, if any, and the node's taints.
@@ -59,13 +73,13 @@ class RemoteReach:
         if self._terms is None or not self.applies_to(claim):
             return frozenset()
         books, host = self._books, self._terms.server_host
-        nodes = self.welcoming(claim).intersection(books.ledger.nodes())
+        nodes = self.welcoming(claim.tolerations).intersection(books.ledger.nodes())
         return nodes if host == NO_HOST else frozenset(n for n in nodes if has_host_room(books, n, host))
 
-    def welcoming(self, claim: Claim) -> frozenset[str]:
+    def welcoming(self, tolerations: tuple[Toleration, ...]) -> frozenset[str]:
         """A pod's selectors choose only where it runs. Taints keep its servers out as they would the pod."""
         extra = self._terms.tolerations if self._terms else ()
-        return self._rules.tolerated((*claim.tolerations, *extra))
+        return self._rules.tolerated((*tolerations, *extra))
 
     def hosts(self, claim: Claim, nodes: Nodes) -> list[str]:
         """Nodes with no card first, so that no more cards are stranded; then by their free CPU."""

@@ -10,7 +10,7 @@ from gpupool.model.request import Request, Role
 from gpupool.scheduling.claim import Claim
 from gpupool.scheduling.placer import Nodes
 
-# The engine's client connects to no more servers than this.
+# The engine's client connects to no more servers than this. A test compares the two.
 MAX_LEGS = 16
 # No node has more, so no larger leg is looked for.
 MAX_CARDS_OF_A_LEG = 64

@@ -175,6 +175,8 @@ def _state_of_user(row: OnCard, *, with_card: bool) -> Text:
         return Text(", ").join(facts)
     if user.elastic:  # first, since a narrow terminal cuts the rest
         facts.insert(0, state_text(user))
+    if user.remote:
+        facts.append(Text(printable(user.remote.describe()), "red" if user.remote.is_broken else "cyan"))
     if user.overrun:
         facts.append(Text("over its Grant", "red"))
     if user.refused_allocations:

@@ -50,6 +50,24 @@ FAULTS = (
         fix="Read the log of the agent's pod on that node, and run `gpupool doctor` there.",
     ),
     Fault(
+        "remote-cards-unreachable",
+        "A pod cannot reach its cards on another node",
+        sign="`RemoteCardsUnreachable`, `RemoteServerFailed` or `RemoteCardsLost`; a pod whose container "
+        "`gpupool-tunnel` is not ready; CUDA error 46.",
+        cause="Its server pod does not run, that pod's node is lost, or the network between the two is cut "
+        "or closed by a NetworkPolicy. Programs that were connected stay broken.",
+        fix="Read the pod's events, and the log of `gpupool-tunnel` in it and in its server pod. Once the "
+        "link is back, start the program again; if the node is gone for good, delete the pod.",
+    ),
+    Fault(
+        "remote-cards-in-use",
+        "Pods use cards on other nodes",
+        sign="`remote from NODE` in `gpupool status`.",
+        cause="They allow remote cards, and no one node had room for them. Each CUDA call crosses the network.",
+        fix="Nothing is wrong. Before you reboot a node that lends, empty it with `gpupool drain`.",
+        severity="notice",
+    ),
+    Fault(
         "request-does-not-fit",
         "gpupool has no room for a pod",
         sign="`InsufficientMemory: asks 20 GiB on one card`, or another of the scheduler's reason codes.",

@@ -2,14 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from gpupool.doctor.catalogue import finding
-from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod
+from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod, RemoteTenant
 from gpupool.doctor.versions import parse_version
 from gpupool.model.finding import Finding
+from gpupool.model.sizes import count_of
 
 NAMES_SHOWN = 5
 # Those that a pod keeps after admission, although gpupool does not advertise them.
@@ -24,6 +25,7 @@ def judge_cluster(cluster: Cluster) -> Iterator[Finding]:
     if cluster.webhook_failure:
         yield finding("webhook-unreachable", cluster.webhook_failure)
     yield from _skew(cluster)
+    yield from _remote_use(cluster.remote_tenants)
     pods: defaultdict[str, list[ClusterPod]] = defaultdict(list)
     for pod in cluster.pods:
         pods[pod.node].append(pod)
@@ -52,6 +54,21 @@ def _of_node(node: ClusterNode, pods: list[ClusterPod]) -> Iterator[Finding]:
             fix=f"Remove the plugin that listed it, then run `kubectl patch node {node.name} "
             f"--subresource=status --type=merge -p '{patch}'`.",
         )
+
+
+def _remote_use(tenants: Sequence[RemoteTenant]) -> Iterator[Finding]:
+    def use(tenant: RemoteTenant) -> str:
+        cards = " and ".join(f"{count_of(leg.cards, 'card')} of {leg.node}" for leg in tenant.legs)
+        return f"pod {tenant.name} on {tenant.node} has {cards}"
+
+    for tenant in (each for each in tenants if not each.reaches_cards):
+        troubles = [f"on {leg.node}, {leg.trouble}" for leg in tenant.legs if leg.trouble]
+        causes = troubles or ["its servers run, so suspect the network between the nodes"]
+        yield msgspec.structs.replace(
+            finding("remote-cards-unreachable", use(tenant), *causes), node=tenant.node
+        )
+    if working := [use(each) for each in tenants if each.reaches_cards]:
+        yield finding("remote-cards-in-use", *working)
 
 
 def _is_gpu_plugin(pod: ClusterPod) -> bool:
