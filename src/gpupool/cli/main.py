@@ -20,6 +20,7 @@ SUMMARIES = {
     "cordon": "Close a card to new pods.",
     "uncordon": "Open a cordoned card again.",
     "drain": "Cordon a card and evict its tenants.",
+    "validate": "Run a vector addition on each node's cards, through the whole path.",
     "doctor": "Name what is wrong with a GPU node, a log or a cluster.",
     "simulate": "Replay a trace of pods through the placement code.",
     "check": "Read manifests offline, as the webhook would.",

@@ -53,6 +53,7 @@ class Term:
         self._api, self._events, self._settings = api, events, settings
         self._stamper = Stamper(api)
         pool = self.pool = Pool(settings, clock)
+        pool.readiness.release_namespace = settings.namespace
         setbacks, evictions = Setbacks(clock), Evictions(api, pool, events)
         self._gangs = Gangs(pool, setbacks)
         self.binder = Binder(api, pool, self._stamper, still_leading)

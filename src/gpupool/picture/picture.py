@@ -25,11 +25,11 @@ from gpupool.picture.claims import claim_of, request_of
 from gpupool.picture.departures import Departures
 from gpupool.picture.groups import PodGroups
 from gpupool.picture.node_rules import NodeRules
+from gpupool.picture.readiness import GatedAllotter, Readiness
 from gpupool.picture.remote_reach import RemoteReach, RemoteTerms
 from gpupool.picture.remote_refusal import remote_refusal
 from gpupool.picture.rivals import Rivals
 from gpupool.picture.servers import Servers
-from gpupool.scheduling.allotting import Allotter
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Claim, Tenancy
 from gpupool.scheduling.ledger import Ledger
@@ -62,7 +62,8 @@ class Picture:
         self.rules = NodeRules()
         self.reach = RemoteReach(remote, self.books, self.placer, self.rules, self.closed_reason)
         self.servers = Servers(self.books)
-        self.allotter = Allotter(self.books, self.find, self.reach)
+        self.readiness = Readiness(self._reopened, self.closed_nodes)
+        self.allotter = GatedAllotter(self.readiness, self.books, self.find, self.reach)
         self.planner = Planner(
             self.books, settings, cpu_only_victims=preemption.cpu_only_victims, reach=self.reach
         )
@@ -90,10 +91,11 @@ class Picture:
             return "its agent is not serving"
         if node in self._unreadable_grants.values():
             return "a pod there has a Grant that this release cannot read"
-        return None
+        return self.readiness.closed_reason(node)
 
     def closed_nodes(self) -> dict[str, str]:
         suspects = self.ledger.nodes() - self.agents.alive() | set(self._unreadable_grants.values())
+        suspects |= self.readiness.closed
         self.placer.closed = {node: why for node in suspects if (why := self.closed_reason(node))}
         return self.placer.closed
 
@@ -101,7 +103,9 @@ class Picture:
         """Why no pod may be bound with this Grant now, whatever room there is."""
         if grant.legs:
             return self.reach.obstacle(grant)
-        return (why := self.closed_reason(grant.node)) and f"{grant.node} takes no pods now: {why}"
+        rooms = self.books.on_node(grant.node) if grant.node in self.readiness.closed else ()
+        with self.readiness.as_seen_by(next((each.claim for each in rooms if each.grant is grant), None)):
+            return (why := self.closed_reason(grant.node)) and f"{grant.node} takes no pods now: {why}"
 
     def is_cordoned(self, grant: Grant) -> bool:
         if grant.legs:
@@ -151,7 +155,8 @@ class Picture:
         self.closed_nodes()
         if self.reach.applies_to(claim):
             return remote_refusal(claim, nodes, self.reach, self.allotter, self.placer)
-        return self.placer.explain(claim.request, nodes)
+        with self.readiness.as_seen_by(claim):
+            return self.placer.explain(claim.request, nodes)
 
     def rivalry(self, node: str, arrivals: Sequence[Pod], gone: Collection[str]) -> str | None:
         """Why pods could not count on the CPU and RAM that those `gone` free, if they could not."""
@@ -183,6 +188,7 @@ class Picture:
             self._reopened(node)
 
     def node_changed(self, node: Node) -> None:
+        self.readiness.node_changed(node)
         name, host = node.metadata.name, node.status.allocatable.host
         if self.rules.changed(node) or host != self.ledger.host(name):
             self._other_changes += 1
@@ -196,6 +202,7 @@ class Picture:
         self._set_cards(name)
 
     def node_removed(self, node: Node) -> None:
+        self.readiness.node_removed(node)
         self.rules.removed(node.metadata.name)
         self.reach.node_removed(node)
         self._marks.pop(node.metadata.name, None)

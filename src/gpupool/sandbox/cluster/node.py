@@ -57,7 +57,7 @@ class Node:
             self._install_driver(cards, plan)
             mounts[str(SOCKET.parent)] = self.driver_root / SOCKET.parent
         boot_machine(self.machine, binaries, authority, cgroups, mounts)
-        self.machine.run("ldconfig; mkdir /run/cdi", "index the libraries")
+        self.machine.run("ldconfig; mkdir /run/cdi; touch /dev/log", "index the libraries")
         if self.gpus:
             root = str(self.driver_root)
             loader = [*python_module("stand_ins.kernel"), root, self.name, self.gpus]

@@ -53,13 +53,12 @@ def init(version: str) -> None:
     mount_rootfs()
     write(DIGEST_FILE, digest)
     print("Done, now waiting for signal")
-    while True:  # while the driver is in use it stays, until it is killed
-        signal.sigwait(STOP_SIGNALS)
-        print("Caught signal")
-        if unload():
-            unmount_rootfs()
-            PID_FILE.unlink()
-            return
+    signal.sigwait(STOP_SIGNALS)
+    print("Caught signal")
+    if not unload():  # NVIDIA's would stay until it is killed, and leave the same behind
+        sys.exit(1)
+    unmount_rootfs()
+    PID_FILE.unlink()
 
 
 def lock_pid_file() -> None:

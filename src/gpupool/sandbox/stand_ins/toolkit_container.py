@@ -97,9 +97,7 @@ def write_cdi_spec(driver_root: Path) -> None:
     libraries = [path.relative_to(mounted) for path in mounted.glob("usr/lib/*/libcuda.so.*.*")]
     nodes = [path.relative_to(mounted) for path in mounted.glob("dev/nvidia*") if path.is_char_device()]
     if not (libraries and nodes):
-        fail(
-            "error generating CDI specification: failed to locate libcuda.so: pattern libcuda.so.*.* not found"
-        )
+        fail("error generating CDI specification: failed to locate libcuda.so")
     kind = setting("CDI_KIND", default="management.nvidia.com/gpu")
     edits = {"deviceNodes": [{"path": f"/{node}", "hostPath": str(driver_root / node)} for node in nodes]}
     mounts = [
