@@ -69,7 +69,8 @@ Role:
 ClusterRole:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  - {apiGroups: [gpupool.io], resources: [gpunodes], verbs: [list, delete]}
+  - {apiGroups: [gpupool.io], resources: [gpunodes, gpupools], verbs: [list, delete]}
+  - {apiGroups: [gpupool.io], resources: [gpupools/status], verbs: [patch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, delete]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]

@@ -4,8 +4,6 @@
 {{- $volumes := dict
   "gpupool-agent" (list "configMap" "hostPath" "projected")
   "gpupool-bringup" (list "configMap" "downwardAPI" "emptyDir" "hostPath" "projected" "secret") }}
-{{- $pool := .Values.pool | default dict }}
-{{- $hostNetwork := or (dig "driver" "hostNetwork" false $pool) (dig "toolkit" "hostNetwork" false $pool) }}
 {{- range $account, $allowed := $volumes }}
 ---
 apiVersion: security.openshift.io/v1
@@ -16,7 +14,8 @@ allowPrivilegeEscalation: true
 allowHostPID: true
 allowHostDirVolumePlugin: true
 allowHostIPC: false
-allowHostNetwork: {{ and (eq $account "gpupool-bringup") $hostNetwork }}
+# A GpuPool may set driver.hostNetwork or toolkit.hostNetwork.
+allowHostNetwork: {{ eq $account "gpupool-bringup" }}
 allowHostPorts: false
 allowedCapabilities: []
 defaultAddCapabilities: []

@@ -24,6 +24,7 @@ SUMMARIES = {
     "doctor": "Name what is wrong with a GPU node, a log or a cluster.",
     "simulate": "Replay a trace of pods through the placement code.",
     "check": "Read manifests offline, as the webhook would.",
+    "import": "Turn a ClusterPolicy, a time-slicing config or OrionX's values into gpupool's.",
     "run": "Run a command on a share of this machine's cards.",
     "clean-up": "Remove what an uninstalled gpupool wrote (the chart does this).",
     "demo": "Start a sandbox, run the examples and show the result.",
@@ -31,7 +32,9 @@ SUMMARIES = {
     "controller": "Run the webhook and the scheduler extender (the chart does this).",
     "agent": "Run the node agent (the chart does this).",
 }
-HIDDEN = {"local-agent": "local_agent", "label-namespace": "label_namespace"}
+HIDDEN = {"local-agent", "label-namespace"}
+# A module cannot be named for a keyword.
+MODULES = {"import": "import_settings"}
 INTERRUPTED = 130
 
 
@@ -42,7 +45,7 @@ class LazyCommands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES and cmd_name not in HIDDEN:
             return None
-        module = HIDDEN.get(cmd_name, cmd_name.replace("-", "_"))
+        module = MODULES.get(cmd_name, cmd_name.replace("-", "_"))
         command: click.Command = importlib.import_module(f"gpupool.cli.{module}").command
         return command
 

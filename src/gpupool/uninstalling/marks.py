@@ -8,6 +8,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from gpupool.kube.objects import Metadata, Object, Part
 from gpupool.model.names import GROUP
 
@@ -17,7 +19,11 @@ MANAGER = "gpupool"
 class _Writer(Part, frozen=True):
     manager: str = ""
     operation: str = ""
-    fields_v1: dict[str, Any] = {}
+    fields_v1: dict[str, Any] = msgspec.field(default_factory=dict)
+
+    @property
+    def is_ours(self) -> bool:
+        return self.manager.startswith(MANAGER)
 
     def keys_under(self, parent: str, name: str) -> set[str]:
         return set(self.fields_v1.get(f"f:{parent}", {}).get(f"f:{name}", {})) - {"."}
@@ -57,8 +63,8 @@ class Marks:
 
 def marks_on(item: Marked) -> Marks:
     writers = item.metadata.managed_fields
-    ours = [each for each in writers if each.manager.startswith(MANAGER)]
-    others = [each for each in writers if each not in ours]
+    ours = [each for each in writers if each.is_ours]
+    others = [each for each in writers if not each.is_ours]
 
     def written(by: list[_Writer], parent: str, name: str) -> set[str]:
         return {key[2:] for writer in by for key in writer.keys_under(parent, name)}
@@ -79,6 +85,10 @@ def marks_on(item: Marked) -> Marks:
         conditions=tuple(sorted(json.loads(key)["type"] for key in conditions)),
         applied=any(writer.operation == "Apply" for writer in ours),
     )
+
+
+def has_spec_by_others(item: Marked) -> bool:
+    return any("f:spec" in each.fields_v1 and not each.is_ours for each in item.metadata.managed_fields)
 
 
 def _is_in_our_group(key: str) -> bool:

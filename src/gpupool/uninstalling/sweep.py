@@ -9,13 +9,15 @@ from gpupool.kube.client import STRATEGIC_PATCH, ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES
 from gpupool.kube.objects import Object, leases_path
 from gpupool.kube.watch import list_all
-from gpupool.uninstalling.marks import Marked, marks_on
+from gpupool.model.names import API_VERSION
+from gpupool.uninstalling.marks import Marked, has_spec_by_others, marks_on
 
 # The hook's own Job is Helm's to remove.
 OURS = "app.kubernetes.io/name=gpupool,app.kubernetes.io/component!=clean-up"
 WRITERS = "app.kubernetes.io/name=gpupool,app.kubernetes.io/component in (agent,controller)"
 BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 NODES = "/api/v1/nodes"
+POOLS = f"/apis/{API_VERSION}/gpupools"
 # A pod on a node that is down never goes, but it has lost its rights by now.
 WRITERS_EXIT_S = 20
 POLL_S = 0.25
@@ -32,6 +34,7 @@ async def clean_up(
         await _refuse_while_installed(api)
         await sweep.wait_for_writers()
     await sweep.delete_objects()
+    await sweep.retire_pool()
     await sweep.unmark_nodes()
     await sweep.unmark_namespace()
     if sweep.failures:
@@ -86,6 +89,17 @@ class _Sweep:
         with self._noting_failure("Lease gpupool-scheduler"):
             await self._api.get(f"{leases}/gpupool-scheduler", Object)
             await self._delete("Lease", leases, "gpupool-scheduler")
+
+    async def retire_pool(self) -> None:
+        """One that someone has applied or edited holds their settings. It loses only its status."""
+        with self._noting_failure("the GpuPool"):
+            for pool in (await list_all(self._api, POOLS, Marked))[0]:
+                name = pool.metadata.name
+                if not has_spec_by_others(pool):
+                    await self._delete("GpuPool", POOLS, name)
+                elif not self._dry_run:
+                    await self._api.patch(f"{POOLS}/{name}/status", {"status": None})
+                    self._say(f"Kept GpuPool {name}, which holds settings of yours")
 
     async def unmark_nodes(self) -> None:
         turns = asyncio.Semaphore(NODES_AT_ONCE)
