@@ -127,6 +127,19 @@ tests:
               description: "It has waited 31m 0s: InsufficientMemory. `kubectl -n ml describe pod big` says what would fit."
       - {eval_time: 37m, alertname: GpupoolPodPending}
 
+  - name: A link that stays lost alerts, and one that comes back does not
+    input_series:
+      - {series: 'gpupool_remote_link{namespace="ml", pod="cut", state="unreachable"}', values: 1x5}
+      - {series: 'gpupool_remote_link{namespace="ml", pod="blip", state="unreachable"}', values: 0 0 1 0 0 0}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GpupoolRemoteCardsUnreachable
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, pod: cut}
+            exp_annotations:
+              summary: ml/cut cannot reach its cards on another node
+              description: Its CUDA calls fail, while the cards stay booked. Run `gpupool doctor --cluster`.
+
   - name: A failing target and a vanished one alert, but not a deleted node or a restart
     input_series:
       - {series: gpupool_leader, values: 1x200}

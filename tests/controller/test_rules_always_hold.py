@@ -25,7 +25,8 @@ from gpupool.model.proposal import larger_of
 from gpupool.picture.claims import request_of
 from gpupool.scheduling.node_search import share_of
 from gpupool.scheduling.resizing import resize
-from tests.controller.stage import CARD_MIB, NODE_CPU, Stage
+from tests.controller.remote_stage import RemoteStage, anywhere
+from tests.controller.stage import CARD_MIB, NODE_CPU
 from tests.support.builders import request, share, whole
 
 RATIO = 2
@@ -35,8 +36,10 @@ GUARANTEE_MIB = {"red": CARD_MIB, "blue": CARD_MIB // 2, "grey": 0}
 CEILING_MIB = {"red": 2 * CARD_MIB, "blue": 2 * CARD_MIB}
 sizes_mib = st.sampled_from([4000, 8000, 12000])
 shares = st.builds(share, sizes_mib, st.sampled_from([10, 40, 70]))
-asks = st.builds(request, shares, elastic=st.sampled_from([False, False, True])) | st.builds(
-    request, st.builds(whole, st.integers(1, 2))
+asks = st.one_of(
+    st.builds(request, shares, elastic=st.sampled_from([False, False, True])),
+    st.builds(request, st.builds(whole, st.integers(1, 2))),
+    st.builds(anywhere, sizes_mib, st.sampled_from([10, 40]), gpus=st.integers(1, 3)),
 )
 traits = st.fixed_dictionaries(
     {
@@ -49,13 +52,20 @@ traits = st.fixed_dictionaries(
 
 
 def shares_of(pod):
-    return [(card, each.elastic) for each in pod.grant().containers for card in each.cards]
+    held = (each for part in pod.grant().parts for each in part.containers)
+    return [(card, each.elastic) for each in held for card in each.cards]
+
+
+def holders(bound):
+    """A server pod holds cards of its own only once its tenant has gone."""
+    uids = {pod.metadata.uid for pod in bound}
+    return [pod for pod in bound if not (served := pod.grant().serves) or served.uid not in uids]
 
 
 class Pool(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.runner, self.stage, self.count = asyncio.Runner(), Stage(a=2, b=1), 0
+        self.runner, self.stage, self.count = asyncio.Runner(), RemoteStage(a=2, b=1, c=0), 0
         self.seen_evicted, self.started, self.lost_a_pod = 0, set(), set()
 
     @initialize(crowd=st.lists(st.tuples(asks, traits), min_size=4, max_size=6))
@@ -106,6 +116,8 @@ class Pool(RuleBasedStateMachine):
         stage, pool = self.stage, self.stage.term.pool
         name = sorted(stage.bound())[number % len(stage.bound())]
         uid, old = f"uid-{name}", stage.pod(name).grant()
+        if old.legs or old.serves:
+            return
         wanted = WantedSize(memory_mib=memory_mib, compute_percent=compute)
         new = resize(pool.ledger, pool.settings, uid, old, "main", wanted)
         if isinstance(new, Grant) and not pool.books.quota_refusal(uid, larger_of(old, new)):
@@ -125,8 +137,12 @@ class Pool(RuleBasedStateMachine):
             self.runner.run(stage.step(700))
         self.runner.run(stage.settle())
         pods = {name: stage.pod(name) for name in stage.pods}
-        bound = {name: pods[name] for name in stage.bound()}
-        booked = {each.claim.name: each.grant for each in stage.term.pool.books.tenancies.values()}
+        served, tenancies = stage.served(), stage.term.pool.books.tenancies.values()
+        pods = {name: pod for name, pod in pods.items() if name not in served}
+        bound = {name: pods[name] for name in stage.bound() - served.keys()}
+        HAPPENED["remote"] += len(served)
+        assert Counter(served.values()) == +Counter({name: len(stage.legs(name)) for name in bound})
+        booked = {each.claim.name: each.grant for each in tenancies if each.holds_cards}
         assert booked == {name: pod.grant() for name, pod in bound.items()}, "room is held for nobody"
         for gang, running in Counter(pod.group for pod in bound.values() if pod.group).items():
             HAPPENED["gang"] += 1
@@ -149,7 +165,7 @@ class Pool(RuleBasedStateMachine):
     def check_each_write(self):
         bound = [self.stage.pod(name) for name in self.stage.bound()]
         self.started |= {pod.group for pod in bound}
-        assert not violations(bound)
+        assert not violations(holders(bound))
         for name in self.stage.evicted[self.seen_evicted :]:
             self.check_victim(self.stage.pod(name))
         self.seen_evicted = len(self.stage.evicted)
@@ -162,7 +178,13 @@ class Pool(RuleBasedStateMachine):
         own = [pod for pod in waiting if pod.metadata.namespace == namespace]
         # Room that is held for the namespace counts as its use too.
         grants = [each.grant for each in stage.term.pool.books.of_namespace(namespace)]
-        used = sum(card.memory_mib for grant in grants for card in grant.containers[0].cards)
+        used = sum(
+            card.memory_mib
+            for grant in grants
+            for part in grant.parts
+            for each in part.containers
+            for card in each.cards
+        )
         assert any(pod.spec.priority > victim.spec.priority for pod in own) or (
             len(waiting) > len(own) and used > GUARANTEE_MIB[namespace]
         )
@@ -171,7 +193,9 @@ class Pool(RuleBasedStateMachine):
         real = self.stage.pod(name)
         asked = request_of(real)
         (wanted,) = asked.containers
-        for node, cards in self.stage.cards.items():
+        everywhere = [card for cards in self.stage.cards.values() for card in cards]
+        for node, own in self.stage.cards.items():
+            cards = everywhere if asked.tunnelled else own
             for chosen in combinations(cards, wanted.gpus):
                 parts = tuple(share_of(card, wanted) for card in chosen)
                 granted = ContainerGrant(
@@ -211,4 +235,4 @@ def test_the_rules_always_hold():
     runs = int(os.environ.get("GPUPOOL_EXAMPLES", "60"))
     chosen = settings(max_examples=runs, stateful_step_count=30, phases=[Phase.generate])
     run_state_machine_as_test(Pool, settings=chosen)
-    assert min(HAPPENED[kind] for kind in ("eviction", "gang", "resize")) >= 10, HAPPENED
+    assert min(HAPPENED[kind] for kind in ("eviction", "gang", "resize", "remote")) >= 10, HAPPENED

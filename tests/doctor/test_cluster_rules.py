@@ -1,7 +1,7 @@
 import pytest
 
 from gpupool.doctor.catalogue import conclude
-from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod
+from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod, RemoteLeg, RemoteTenant
 from gpupool.doctor.rules.cluster import judge_cluster
 from gpupool.doctor.text_report import render
 
@@ -42,6 +42,8 @@ CLUSTERS = [
     ({"nodes": [node(unhealthy_cards=("card 0: Xid 79",))]}, "card-out-of-service"),
     ({"nodes": [node(cordoned_cards=("card 0",))]}, "cards-cordoned"),
     ({"webhook_failure": "connection refused"}, "webhook-unreachable"),
+    ({"remote_tenants": [RemoteTenant("t/p", "c", (RemoteLeg("a", 1),), True)]}, "remote-cards-in-use"),
+    ({"remote_tenants": [RemoteTenant("t/p", "c", (RemoteLeg("a", 1),), False)]}, "remote-cards-unreachable"),
 ]
 
 

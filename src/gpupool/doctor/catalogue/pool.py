@@ -63,7 +63,7 @@ FAULTS = (
         "remote-cards-in-use",
         "Pods use cards on other nodes",
         sign="`remote from NODE` in `gpupool status`.",
-        cause="They allow remote cards, and no one node had room for them. Each CUDA call crosses the network.",
+        cause="They allow remote cards, and no one node had room. Each CUDA call crosses the network.",
         fix="Nothing is wrong. Before you reboot a node that lends, empty it with `gpupool drain`.",
         severity="notice",
     ),
