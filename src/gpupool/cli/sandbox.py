@@ -80,6 +80,12 @@ def command() -> None:
     multiple=True,
     help="Give this node its cards, but no driver or toolkit: gpupool installs them. May be repeated.",
 )
+@click.option(
+    "--remote-engine",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Turn remote cards on, with this copy of LUPINE: bin/ and lib/, as in its images' /opt/lupine.",
+)
 @click.option("--no-install", is_flag=True, help="Start Kubernetes without gpupool.")
 def up(
     nodes: int | None,
@@ -89,14 +95,17 @@ def up(
     driver_memory_limits: tuple[str, ...],
     old_driver: tuple[str, ...],
     bare: tuple[str, ...],
+    remote_engine: Path | None,
     no_install: bool,
 ) -> None:
     """Start the cluster, and wait until GPU pods can be scheduled."""
     drivers = driver_memory_limits, old_driver, bare
     with _as_wrong_use():
-        make_plan(nodes, gpus, nvidia_smi, values, not no_install, *drivers)
+        make_plan(nodes, gpus, nvidia_smi, values, not no_install, *drivers, remote_engine=remote_engine)
     progress = timed_progress()
-    Sandbox().up(nodes, gpus, nvidia_smi, values, not no_install, progress, *drivers)
+    Sandbox().up(
+        nodes, gpus, nvidia_smi, values, not no_install, progress, *drivers, remote_engine=remote_engine
+    )
     progress("Ready. Try `gpupool sandbox exec -- kubectl get nodes`; stop it with `gpupool sandbox down`.")
 
 

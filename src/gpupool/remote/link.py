@@ -24,9 +24,9 @@ class Link(Stored, frozen=True, kw_only=True):
         return next((peer for peer in self.peers if peer.node == node), None)
 
 
-def client_endpoints(grant: Grant) -> list[tuple[str, int]]:
+def client_endpoints(grant: Grant, first_port: int = FIRST_CLIENT_PORT) -> list[tuple[str, int]]:
     """Where the tenant's sidecar listens for each leg."""
-    return [(CLIENT_HOST, FIRST_CLIENT_PORT + position) for position in range(len(grant.legs))]
+    return [(CLIENT_HOST, first_port + position) for position in range(len(grant.legs))]
 
 
 def binding_annotations(grant: Grant) -> dict[str, str]:

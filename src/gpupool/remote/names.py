@@ -1,18 +1,16 @@
 """Names, paths and ports on which the pods' specs and the programs in them agree."""
 
 from gpupool.model.names import GROUP
+from gpupool.model.names import LINK_ANNOTATION as LINK_ANNOTATION
+from gpupool.model.names import SERVERS_ANNOTATION as SERVERS_ANNOTATION
+from gpupool.model.names import TUNNEL_CONTAINER as TUNNEL_CONTAINER
 
-LINK_ANNOTATION = f"{GROUP}/link"
-# Where the engine's client finds its servers. Absent for a local Grant.
-SERVERS_ANNOTATION = f"{GROUP}/servers"
-BINDING_ANNOTATIONS = (SERVERS_ANNOTATION,)
 NETWORK_ANNOTATION = f"{GROUP}/remote-network"
 # On a server pod: its tenant's UID.
 SERVES_LABEL = f"{GROUP}/serves"
 
 COPY_CONTAINER = "gpupool-engine"  # the tenant's pod only
 PREPARE_CONTAINER = "gpupool-prepare"  # its termination message is the pod's certificate
-TUNNEL_CONTAINER = "gpupool-tunnel"
 CONTAINERS = (COPY_CONTAINER, PREPARE_CONTAINER, TUNNEL_CONTAINER)
 
 # Each volume is mounted at the top of the tree, where none of the pod's own can cover it.
@@ -34,6 +32,7 @@ LAUNCHER = "confine"
 ENGINE_SOCKET = "engine.sock"
 READY = "ready"
 
+CERTIFICATE_LIFETIME_S = 24 * 3600
 SERVER_PORT = 14832
 # Not 127.0.0.1, which `kubectl port-forward` reaches.
 CLIENT_HOST = "127.71.80.1"

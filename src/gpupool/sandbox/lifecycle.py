@@ -46,9 +46,12 @@ class Sandbox:
         driver_memory_limits: Sequence[str] = (),
         old_driver: Sequence[str] = (),
         bare: Sequence[str] = (),
+        remote_engine: Path | None = None,
     ) -> None:
         """Returns when GPU pods can be scheduled. A sandbox that already runs as asked is kept."""
-        plan = make_plan(nodes, gpus, nvidia_smi, values, install, driver_memory_limits, old_driver, bare)
+        plan = make_plan(
+            nodes, gpus, nvidia_smi, values, install, driver_memory_limits, old_driver, bare, remote_engine
+        )
         if os.pathsep in str(self.state.folder):
             raise GpupoolError(
                 f"{self.state.folder} cannot go in KUBECONFIG. Set {STATE_VARIABLE} to a path with no colon."

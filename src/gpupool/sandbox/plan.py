@@ -20,6 +20,7 @@ class Plan(msgspec.Struct, frozen=True):
     driver_memory_limits: tuple[str, ...] = ()  # the nodes whose driver can limit a cgroup's memory
     old_driver: tuple[str, ...] = ()  # the nodes whose driver has no checkpoint calls
     bare: tuple[str, ...] = ()  # the nodes that have cards and no driver
+    remote_engine: str | None = None  # a folder
 
     def describe_nodes(self) -> str:
         return ", ".join(f"{name} ({gpus or 'no cards'})" for name, gpus in self.gpus.items())
@@ -34,6 +35,7 @@ def make_plan(
     driver_memory_limits: Sequence[str] = (),
     old_driver: Sequence[str] = (),
     bare: Sequence[str] = (),
+    remote_engine: Path | None = None,
 ) -> Plan:
     """One `gpus` holds for every node. Several go to the nodes in turn, and the last holds for the rest."""
     specs = [_checked(spec) for spec in ([gpus] if isinstance(gpus, str) else gpus or [DEFAULT_GPUS])]
@@ -61,6 +63,7 @@ def make_plan(
         driver_memory_limits=_with_cards(driver_memory_limits, by_node, "--driver-memory-limits"),
         old_driver=_with_cards(old_driver, by_node, "--old-driver"),
         bare=_with_cards(bare, by_node, "--bare"),
+        remote_engine=_checked_engine(remote_engine) if remote_engine else None,
     )
 
 
@@ -75,6 +78,12 @@ def _checked(spec: str) -> str | None:
     from gpupool.simulated_driver import parse_cards  # not needed by `exec`, which should start quickly
 
     return spec if parse_cards(spec) else None
+
+
+def _checked_engine(folder: Path) -> str:
+    from gpupool.sandbox.remote_engine import checked_engine
+
+    return checked_engine(folder)
 
 
 def _existing_file(path: Path) -> str:

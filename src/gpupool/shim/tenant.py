@@ -45,14 +45,18 @@ def prepare_tenant(tenant_dir: Path, shim_dir: Path, limits: Limits) -> list[Mou
         _make_ledger(tenant_dir)
         # The one single-file mount. A mount pins the inode, so the content must never need to change.
         if not preload.exists():
-            names = "".join(f"{CONTAINER_ROOT}/lib/{name}\n" for name in STAND_INS)
-            write_atomically(preload, names.encode(), mode=0o444)
+            write_atomically(preload, preload_list(), mode=0o444)
     return [
         Mount(shim_dir, f"{CONTAINER_ROOT}/lib", read_only=True),
         Mount(tenant_dir / "limits", f"{CONTAINER_ROOT}/limits", read_only=True),
         Mount(tenant_dir / "usage", f"{CONTAINER_ROOT}/usage", read_only=False),
         Mount(preload, "/etc/ld.so.preload", read_only=True),
     ]
+
+
+def preload_list(library_dir: str = f"{CONTAINER_ROOT}/lib") -> bytes:
+    """The content of a container's /etc/ld.so.preload."""
+    return "".join(f"{library_dir}/{name}\n" for name in STAND_INS).encode()
 
 
 def host_environment(

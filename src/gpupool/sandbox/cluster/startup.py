@@ -57,17 +57,20 @@ def start_cluster(state: State, plan: Plan, cgroups: Mapping[str, Path], progres
     if tag:
         progress("Installing gpupool's chart")
         release = Release(control, nodes)
-        release.install(tag, plan.values)
+        engine_values = catalogue.publish_engine_images(plan.remote_engine, binaries, store)
+        release.install(tag, [*engine_values, *plan.values])
         progress("Waiting until GPU pods can be scheduled")
         release.wait()
 
 
 def reload_gpupool(state: State, plan: Plan, progress: Progress) -> None:
     progress("Building gpupool's image")
-    tag = catalogue.publish_gpupool_image(fetch_binaries(progress), ImageStore(state.registry))
+    binaries, store = fetch_binaries(progress), ImageStore(state.registry)
+    tag = catalogue.publish_gpupool_image(binaries, store)
+    engine_values = catalogue.publish_engine_images(plan.remote_engine, binaries, store)
     progress("Upgrading the chart and replacing gpupool's pods")
     release = Release(Machine(state, CONTROL), nodes_of(state, plan))
-    release.upgrade(tag, plan.values)
+    release.upgrade(tag, [*engine_values, *plan.values])
     progress("Waiting until GPU pods can be scheduled")
     release.wait()
 

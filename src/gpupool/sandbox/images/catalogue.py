@@ -15,7 +15,9 @@ from gpupool.sandbox.images.layers import (
     write_program,
 )
 from gpupool.sandbox.images.store import Image, ImageStore
+from gpupool.sandbox.remote_engine import publish_engine
 from gpupool.sandbox.stand_ins.images import publish_stand_ins
+from gpupool.sandbox.supply import stunnel
 from gpupool.sandbox.supply.binaries import KUBERNETES_VERSION, Binaries
 
 PAUSE_IMAGE = "gpupool.local/pause:latest"
@@ -66,11 +68,17 @@ def publish_gpupool_image(binaries: Binaries, store: ImageStore) -> str:
 
     versions = [(distribution.name, distribution.version) for distribution in needed]
     dependencies = cached_layer("dependencies", (binaries.python, versions), add_dependencies)
-    layers = [*_python_layers(binaries), dependencies, build_layer(_add_gpupool, store.blobs)]
+    proxy = cached_layer("stunnel", (binaries.base, stunnel.PACKAGE), stunnel.unpack_over_base)
+    layers = [*_python_layers(binaries), proxy, dependencies, build_layer(_add_gpupool, store.blobs)]
     image = Image(layers, entrypoint=["gpupool"])
     tag = f"dev-{image.fingerprint}"
     store.publish(f"{GPUPOOL_REPOSITORY}:{tag}", image)
     return tag
+
+
+def publish_engine_images(folder: str | None, binaries: Binaries, store: ImageStore) -> list[str]:
+    """Returns the files of chart values that use them."""
+    return [str(publish_engine(Path(folder), _base_layer(binaries), binaries.base, store))] if folder else []
 
 
 def _base_layer(binaries: Binaries) -> Layer:
