@@ -63,7 +63,7 @@ class OverrunEvictor:
                 uid = self._servers.tenant_of(state.pod_uid)
                 # An agent speaks only for its own node.
                 part = next((each for each in self._books.on_node(node) if each.claim.uid == uid), None)
-                if part and part.holds_cards and (cause := self._cause(part, state)):
+                if part and part.grant and part.grant.containers and (cause := self._cause(part, state)):
                     tenancy = self._books.tenancies[uid]
                     gang = self._books.gang_of(tenancy.claim)
                     with_gang = cause._replace(text=f"in {tenancy.claim.name} of its gang, {cause.text}")
@@ -75,7 +75,7 @@ class OverrunEvictor:
         return {uid: each for uid, each in causes.items() if each[0].stage is Stage.BOUND}
 
     def _cause(self, tenancy: Tenancy, state: TenantState) -> _Cause | None:
-        granted = tenancy.grant.parts[0].of(state.container) if tenancy.grant else None
+        granted = tenancy.grant.of(state.container) if tenancy.grant else None
         if state.must_leave and granted and granted.elastic:
             step = "Ask for a reserved share if it must not be evicted"
             return _Cause("Elastic", f"container {state.container} must make way: {state.must_leave}", step)
