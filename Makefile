@@ -7,8 +7,8 @@ BUNDLE := build/gpu-bundle
 VENDOR = $(BIN)/pip install --quiet --quiet --constraint constraints.txt --no-deps --no-compile --only-binary=:all:
 # Status 5 means that PYTEST_ARGS chose no test of this part.
 PYTEST = sh -c '"$$@" || [ $$? = 5 ]' - $(BIN)/pytest $(PYTEST_ARGS)
-# Most parts of the suite wait about as long as they compute, so three fill two cores.
-JOBS ?= 3
+# The two shared sandboxes mostly wait, so with two more parts they fill two cores.
+JOBS ?= 4
 SIDE_BY_SIDE = --no-print-directory --jobs=$(JOBS) --output-sync
 # For parts that only compute, so that they do not hold up those that watch a clock.
 YIELDING := nice -n 5
@@ -19,20 +19,20 @@ SHIM_SANITIZED_TESTS = $(patsubst %,tests/shim/test_%.py,compute limits_file mem
 # The tests start Python thousands of times, and each would compile gpupool anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test-native test-python test-cluster test-cluster-aloud test-sandbox test-asan test-tsan
+.PHONY: test-native test-python test-cluster test-cluster-aloud test-bringup test-sandbox test-asan test-tsan
 .PHONY: demo check test test-quick test-sanitizers gpu-test gpu-bundle lint format native dashboards wheel constraints protos clean
 
 demo: native ## Two nodes with simulated cards, running the examples (needs root)
 	@$(BIN)/gpupool demo
 
 test: native ## Every test; those that start a cluster need root
-	@$(MAKE) $(SIDE_BY_SIDE) test-cluster test-native test-python test-sandbox
+	@$(MAKE) $(SIDE_BY_SIDE) test-cluster test-bringup test-native test-python test-sandbox
 
 test-quick: native ## The tests that need no cluster
 	@$(MAKE) $(SIDE_BY_SIDE) test-native test-python
 
 check: native ## Lint, every test and the sanitizers. The longest parts start first.
-	@$(MAKE) $(SIDE_BY_SIDE) --keep-going test-cluster lint test-native test-python test-tsan test-sandbox test-asan
+	@$(MAKE) $(SIDE_BY_SIDE) --keep-going test-cluster test-bringup lint test-native test-python test-tsan test-sandbox test-asan
 
 test-native:
 	$(PYTEST) -m 'not cluster' $(NATIVE_TESTS)
@@ -47,8 +47,11 @@ test-cluster:
 test-cluster-aloud:
 	$(PYTEST) -m cluster tests/cluster
 
+test-bringup:
+	GPUPOOL_TEST_SANDBOX=$${GPUPOOL_TEST_SANDBOX:+$$GPUPOOL_TEST_SANDBOX-bringup} $(PYTEST) -m cluster tests/bringup
+
 test-sandbox:
-	$(PYTEST) -m cluster --ignore=tests/cluster
+	$(PYTEST) -m cluster --ignore=tests/cluster --ignore=tests/bringup
 
 gpu-test: | $(BUNDLE) ## On a real card. Needs only the bundle: no network, compiler or .venv
 	@version=$$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \

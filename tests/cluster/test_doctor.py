@@ -41,8 +41,8 @@ def test_the_doctor_sees_what_only_the_cluster_shows(cluster):
     before = doctor(cluster, "--cluster")
     # The sandbox's runc is the distribution's, and may be old.
     assert faults(before) <= {"runc-cve"}
-    # Each agent's own examination: a simulated node has no kernel module.
-    assert {each.get("node") for each in before if each["id"] == "not-checked"} == {"node1", "node2"}
+    # Each agent's own examination: a simulated node has its host's kernel log, which may be out of reach.
+    assert {each.get("node") for each in before if each["id"] == "not-checked"} <= {"node1", "node2"}
     assert "kubelet" not in evidence(before, "not-checked")
 
     sockets = [{"name": "sockets", "hostPath": {"path": "/var/lib/kubelet/device-plugins"}}]

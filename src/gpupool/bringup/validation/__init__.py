@@ -1,1 +1,1 @@
-"""Proves that a node serves GPU pods, with pods that take the same path as a tenant's. See docs/validation.md."""
+"""Proves that a node serves GPU pods, with pods that take the same path as a tenant's."""
