@@ -45,20 +45,31 @@ class Kubelet:
         return (await self._client.get("/pods", ObjectList[Pod])).items or []
 
     async def holdings(self) -> Holdings:
-        options = [("grpc.max_receive_message_length", MAX_LIST_BYTES)]
-        async with open_channel(self._socket, options) as channel:
-            list_pods: Any = channel.unary_unary("/v1.PodResourcesLister/List")
-            try:
-                answer = await list_pods(b"", timeout=TIMEOUT_S)
-            except grpc.aio.AioRpcError as error:
-                raise ApiError(None, f"no answer from {self._socket}: {error.details()}") from error
         holdings: Holdings = {}
-        for pod in wire.PodResourcesList.FromString(answer).pods:
+        for pod in wire.PodResourcesList.FromString(await self._ask("List")).pods:
             held = holdings.setdefault((pod.namespace, pod.name), {})
             for container in pod.containers:
                 for devices in container.devices:
                     held.setdefault((container.name, devices.resource_name), []).extend(devices.ids)
         return holdings
+
+    async def offered(self) -> dict[str, list[str]]:
+        """The healthy device IDs of each resource. There are none from the moment that its plugin leaves."""
+        offered: dict[str, list[str]] = {}
+        for devices in wire.AllocatableResources.FromString(
+            await self._ask("GetAllocatableResources")
+        ).devices:
+            offered.setdefault(devices.resource_name, []).extend(devices.ids)
+        return offered
+
+    async def _ask(self, method: str) -> bytes:
+        options = [("grpc.max_receive_message_length", MAX_LIST_BYTES)]
+        async with open_channel(self._socket, options) as channel:
+            call: Any = channel.unary_unary(f"/v1.PodResourcesLister/{method}")
+            try:
+                return bytes(await call(b"", timeout=TIMEOUT_S))
+            except grpc.aio.AioRpcError as error:
+                raise ApiError(None, f"no answer from {self._socket}: {error.details()}") from error
 
 
 def open_channel(socket: Path, options: list[tuple[str, int]] | None = None) -> grpc.aio.Channel:

@@ -6,12 +6,16 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from msgspec import UNSET
+
 from gpupool.agent.allocator import Allocator
 from gpupool.agent.checkup import Checkup
+from gpupool.agent.custody import Custody
 from gpupool.agent.delivery import DriverDelivery
 from gpupool.agent.device_access import DeviceAccess, Running, running_containers
 from gpupool.agent.elastic.node_turns import NodeTurns
 from gpupool.agent.enforcer import Enforcer
+from gpupool.agent.guests import Guests
 from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.labels import node_labels
 from gpupool.agent.machine import Machine
@@ -64,7 +68,11 @@ class NodeAgent:
         self._look_again = asyncio.Event()
         self._pods = NodePods(api, node.metadata.name, self._look_again.set)
         self._notices = Notices(self._events, node.metadata, self._pods)
-        self._occupancy = Occupancy(self._pods, kubelet, machine, tenants, Path(settings.host_root))
+        self._guests = Guests(self._pods, kubelet, settings.dialects, state_dir)
+        self._custody = Custody(settings, kubelet, self._pods, self._guests)
+        self._occupancy = Occupancy(
+            self._pods, kubelet, machine, tenants, self._guests, Path(settings.host_root)
+        )
         self.exporter = Exporter(node.metadata.name, machine, tenants)
         shim_dir = install_shim(state_dir / "shim")
         self._enforcer = Enforcer(settings, machine, tenants, self._pods.with_cards)
@@ -93,7 +101,6 @@ class NodeAgent:
 
     async def run(self, stopping: asyncio.Event, checkup: Checkup) -> None:
         self._advertise(self._occupancy.cards())
-        plugins = [plugin.run() for plugin in self._plugins.values()]
         files = self.allocator.delivery.files
         access = DeviceAccess(files.here("/sys/fs/cgroup"), files.here(files.device_dir))
         loops = (
@@ -104,12 +111,19 @@ class NodeAgent:
             self._events.run(),
             self._keep_looking(),
         )
-        async with background(*plugins, *loops):
+        async with background(self._custody.run(self._run_plugins), *loops):
             await stopping.wait()
             self._stopping = True
             self._report()
             await self._publisher.flush()
             await asyncio.sleep(DRAIN_S)
+
+    async def _run_plugins(self) -> None:
+        async with background(*(plugin.run() for plugin in self._advertised_plugins())):
+            await asyncio.Future()
+
+    def _advertised_plugins(self) -> list[DevicePlugin]:
+        return [plugin for resource, plugin in self._plugins.items() if self._custody.advertises(resource)]
 
     async def _keep_looking(self) -> None:
         await self._pods.watch.synced.wait()
@@ -122,7 +136,7 @@ class NodeAgent:
                 self._tenant_states = tuple(look.states)
                 self._advertise(tuple(look.cards))
                 self._notices.tell(look)
-                self.exporter.observe(look)
+                self.exporter.observe(self._guests.shown_in(look))
                 self._report()
                 await wait_at_most(self._look_again, min(LOOK_S, self._resizes.next_answer_in_s()))
                 if self.ready and not changed and look.is_calm and look.pods == self._pods.with_cards:
@@ -133,7 +147,8 @@ class NodeAgent:
             if not self.ready:
                 # Allocate depends on this, and it is better to find out before a pod does.
                 await self._kubelet.view()
-            await self._occupancy.find_inherited_cards()
+            await self._guests.find(list(self._machine.facts.values()))
+            await self._custody.review(self._publisher.node_labels)
             self._kubelet_error = None
         except ApiError as error:
             self._kubelet_error = str(error)
@@ -179,10 +194,11 @@ class NodeAgent:
 
     def _report(self) -> None:
         cards, driver, obstacle = self._cards, self._machine.driver, self._obstacle()
-        self.ready = obstacle is None
+        self.ready, serving = obstacle is None, self._custody.serving
         status = GpuNodeStatus(
-            ready=self.ready,
-            message=obstacle or "",
+            ready=self.ready and serving,
+            observed=(self.ready and not serving) or UNSET,
+            message=obstacle or ("" if serving else self._custody.reason),
             driver_version=driver.version,
             driver_delivery=self.allocator.delivery.method,
             card_count=len(cards),
@@ -191,7 +207,7 @@ class NodeAgent:
             cards=cards,
             tenants=self._tenant_states,
         )
-        self._publisher.update(status, self._labels())
+        self._publisher.update(status, self._custody.labels(self._labels()))
 
     def _labels(self) -> dict[str, str]:
         facts, driver = self._machine.facts, self._machine.driver
@@ -205,7 +221,9 @@ class NodeAgent:
     def _obstacle(self) -> str | None:
         if self._stopping:
             return "the agent has stopped"
-        if not all(plugin.connected.is_set() for plugin in self._plugins.values()):
+        if self._custody.serving and not all(
+            plugin.connected.is_set() for plugin in self._advertised_plugins()
+        ):
             return "the kubelet is not connected to the device plugin"
         return self._kubelet_error and f"cannot read the kubelet's pods: {self._kubelet_error}"
 

@@ -66,7 +66,7 @@ class Notices:
         for (uid, container), overrun in overruns.items():
             if (uid, container) not in self._overruns:
                 message = f"container {container} {overrun}. Its neighbours may run out of memory."
-                self._events.record("Pod", look.pods[uid].metadata, "OverGrant", message)
+                self._events.record("Pod", look.pods[uid].subject, "OverGrant", message)
         self._overruns = set(overruns)
 
     def _tell_of_strangers(self, look: Look) -> None:

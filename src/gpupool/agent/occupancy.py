@@ -7,7 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpupool.agent.census import Census, Holder, Holders, memory_mib_of
+from gpupool.agent.guests import Guests
 from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.machine import Machine
 from gpupool.agent.pods import NodePods
@@ -15,7 +18,6 @@ from gpupool.agent.tenants import TenantStore
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiError
 from gpupool.model.card import Card, Outsider
-from gpupool.model.names import GRANT_ANNOTATION, WHOLE_CARD_RESOURCE
 from gpupool.model.sizes import format_mib
 
 log = logging.getLogger(__name__)
@@ -29,15 +31,21 @@ TIDY_S = 10
 
 class Occupancy:
     def __init__(
-        self, pods: NodePods, kubelet: Kubelet, machine: Machine, tenants: TenantStore, host_root: Path
+        self,
+        pods: NodePods,
+        kubelet: Kubelet,
+        machine: Machine,
+        tenants: TenantStore,
+        guests: Guests,
+        host_root: Path,
     ) -> None:
         self._pods, self._kubelet, self._machine, self._tenants = pods, kubelet, machine, tenants
         self._census = Census(host_root)
-        self._inherited: set[str] = set()
+        self._guests = guests
         self.holders: Holders = {}
 
     async def take_census(self) -> None:
-        facts = (self._machine.readings, dict(self._pods.all), list(self._tenants))
+        facts = (self._machine.readings, dict(self._pods.all), [*self._tenants, *self._guests.as_tenants()])
         self.holders = await asyncio.to_thread(self._census.take, *facts)
 
     def cards(self) -> tuple[Card, ...]:
@@ -45,25 +53,7 @@ class Occupancy:
         for tenant in (tenant for tenant in self._tenants if tenant.uid in self._pods.with_cards):
             for share in (share for share in tenant.grant.cards if share.uuid in granted_mib):
                 granted_mib[share.uuid][tenant.uid] += share.memory_mib
-        return tuple(
-            self._machine.card(uuid, self._unaccounted_mib(uuid, by_pod), self._outsiders(uuid))
-            for uuid, by_pod in granted_mib.items()
-        )
-
-    async def find_inherited_cards(self) -> None:
-        """Pods from before gpupool have no Grant. They keep their cards, even idle, until they end."""
-        pods = [
-            pod for pod in self._pods.with_cards.values() if GRANT_ANNOTATION not in pod.metadata.annotations
-        ]
-        holdings = await self._kubelet.holdings() if pods else {}
-        self._inherited = {
-            uuid
-            for pod in pods
-            for (_, resource), ids in holdings.get((pod.metadata.namespace, pod.metadata.name), {}).items()
-            if resource == WHOLE_CARD_RESOURCE
-            for device_id in ids
-            for uuid in self._cards_meant_by(device_id)
-        }
+        return tuple(self._card(uuid, by_pod) for uuid, by_pod in granted_mib.items())
 
     async def wait_for_predecessors(self, device_ids: Sequence[str]) -> None:
         """A force-deleted pod leaves the ledger at once, while its processes may still hold the memory."""
@@ -87,10 +77,17 @@ class Occupancy:
             for uid in gone - self._pods_on_cards():
                 self._tenants.remove(uid)
 
+    def _card(self, uuid: str, granted_mib: Counter[str | None]) -> Card:
+        """A guest counts for what it was promised or for what it holds, whichever is more."""
+        guests = self._guests.on_card.get(uuid, ())
+        for guest in guests:
+            granted_mib[guest.pod_uid] += guest.memory_mib
+        unaccounted_mib = sum(guest.memory_mib for guest in guests) + self._unaccounted_mib(uuid, granted_mib)
+        card = self._machine.card(uuid, unaccounted_mib, self._outsiders(uuid))
+        return replace(card, guests=guests) if guests else card
+
     def _unaccounted_mib(self, uuid: str, granted_mib: Counter[str | None]) -> int:
         """What strangers hold, and whatever a pod holds past its Grant."""
-        if uuid in self._inherited:
-            return self._machine.facts[uuid].usable_mib
         used_mib: Counter[str | None] = Counter()
         for holder in self._traced(uuid):
             used_mib[None if holder.stranger else holder.pod_uid] += holder.memory_mib or 0
@@ -108,18 +105,6 @@ class Occupancy:
             for (cause, owner), holders in sorted(by_owner.items())
         ]
         return tuple(sorted(found, key=lambda each: -(each.memory_mib or 0))[:MAX_OUTSIDERS_PER_CARD])
-
-    def _cards_meant_by(self, device_id: str) -> list[str]:
-        """Other plugins use the UUID, perhaps with a replica's number, or the index, or the device node.
-        An ID of another form could be any card."""
-        cards = self._machine.facts.values()
-        named = [
-            card.uuid
-            for card in cards
-            if device_id.startswith(card.uuid)
-            or device_id.partition("::")[0] in (str(card.index), f"nvidia{card.minor}")
-        ]
-        return named or [card.uuid for card in cards]
 
     def _held_by_the_departed(self, device_ids: Sequence[str]) -> str | None:
         # Device IDs are reused, so an earlier holder may match too; only a live pod is starting.

@@ -17,6 +17,7 @@ from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNodeStatus, in_each_definition
 from gpupool.kube.objects import Object, Part
 from gpupool.kube.watch import Watch
+from gpupool.model.card import is_cordoned
 from gpupool.model.finding import Finding
 from gpupool.model.names import API_VERSION
 from gpupool.service import background, wait_at_most
@@ -73,6 +74,7 @@ class Publisher:
         self._labels: Mapping[str, str] | None = None
         self._findings: tuple[Finding, ...] | None = None
         self._cordoned = cordoned_cards(node.metadata.annotations)
+        self.node_labels = node.metadata.labels
         self._updated_at = self._try_every_field_at = clock()
         self._definitions_behind = 0
         self._written: dict[str, tuple[Any, float]] = {}
@@ -91,6 +93,7 @@ class Publisher:
             self._changed.set()
 
     def update_cordons(self, node: Object) -> None:
+        self.node_labels = node.metadata.labels
         if (cordoned := cordoned_cards(node.metadata.annotations)) != self._cordoned:
             self._cordoned = cordoned
             self._changed.set()
@@ -116,16 +119,18 @@ class Publisher:
         async with self._lock:
             if (status := self._status) is None:
                 return
-            cards = tuple(replace(card, cordoned=card.uuid in self._cordoned) for card in status.cards)
+            cards = tuple(replace(card, cordoned=is_cordoned(card, self._cordoned)) for card in status.cards)
             status = replace(status, agent_version=__version__, findings=self._findings, cards=cards)
-            if status.ready and self._clock() - self._updated_at > STALE_S:
-                status = replace(status, ready=False, message=HUNG)
+            if (status.ready or status.observed) and self._clock() - self._updated_at > STALE_S:
+                status = replace(status, ready=False, observed=msgspec.UNSET, message=HUNG)
             try:
-                if not status.ready:
+                if not (status.ready or status.observed):
                     await self._write(self._lease_path, self._lease(alive=False))
                 await self._write_gpu_node(status)
-                if status.ready:
-                    await self._write(self._lease_path, self._lease(alive=True))
+                if status.ready or status.observed:
+                    # Under an older CRD, nothing but the Lease could keep pods off an observed node.
+                    alive = status.ready or not self._definitions_behind
+                    await self._write(self._lease_path, self._lease(alive=alive))
                 if self._labels is not None:
                     await self._write(f"/api/v1/nodes/{self._name}", self._node(self._labels))
             except ApiError as error:

@@ -1,5 +1,6 @@
 """A card, as its node's agent reports it in a GpuNode."""
 
+from collections.abc import Container
 from enum import StrEnum
 
 import msgspec
@@ -131,3 +132,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     def nominal_mib(self) -> int:
         """What 100% means. Background use lowers it, so that two halves still fit."""
         return self.memory_mib if self.has_outside_user else self.grantable_mib
+
+
+def is_cordoned(card: Card, cordoned_uuids: Container[str]) -> bool:
+    """A card's cordon holds for its instances too."""
+    return card.uuid in cordoned_uuids or bool(card.mig and card.mig.parent_uuid in cordoned_uuids)

@@ -12,6 +12,7 @@ class Layer(StrEnum):
     DRIVER = "driver"
     SHIM = "shim"
     WATCHDOG = "watchdog"  # one of its GPU processes has not loaded the shim
+    OTHER_STACK = "other-stack"  # another stack placed it, and gpupool limits nothing; never in a GpuNode
 
 
 class ElasticState(StrEnum):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.nodes import Node
-from gpupool.model.card import Card, NodePool
+from gpupool.model.card import Card, NodePool, is_cordoned
 
 
 class Marks(NamedTuple):
@@ -15,7 +15,7 @@ class Marks(NamedTuple):
 
     def put_on(self, card: Card) -> Card:
         """The Node has the word on cordons: the agent only repeats it, a moment later."""
-        cordoned = (card.mig.parent_uuid if card.mig else "") in self.cordoned or card.uuid in self.cordoned
+        cordoned = is_cordoned(card, self.cordoned)
         if cordoned or card.reshaping:
             reason = card.unhealthy_reason or ("about to be reshaped" if card.reshaping else "cordoned")
             card = replace(card, cordoned=cordoned, healthy=False, unhealthy_reason=reason)

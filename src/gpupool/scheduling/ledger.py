@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from gpupool.model.card import Card
-from gpupool.model.grant import Grant
+from gpupool.model.grant import CardShare, ContainerGrant, Grant
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import Policy
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
@@ -46,6 +46,7 @@ class Ledger:
     def set_cards(self, node: str, cards: tuple[Card, ...]) -> None:
         self._changed[node] = None
         self._makes.pop(node, None)
+        self._book_guests(node, cards)
         for card in self._cards.pop(node, ()):
             if self._nodes_by_uuid.get(card.uuid) == node:
                 del self._nodes_by_uuid[card.uuid]
@@ -56,6 +57,17 @@ class Ledger:
             key = strengths, *((kind_of(card), card.numa_node, card.healthy) for card in cards)
             make = Make(len(known) + 1, strengths, len(cards), sum(card.memory_mib for card in cards))
             self._makes[node] = known.setdefault(key, make)
+
+    def _book_guests(self, node: str, cards: tuple[Card, ...]) -> None:
+        """The compute that another stack promised. Its memory is already off what the cards can grant."""
+        promised = tuple(
+            CardShare(uuid=card.uuid, memory_mib=0, compute_percent=min(percent, 100))
+            for card in cards
+            if card.guests and (percent := sum(guest.compute_percent or 0 for guest in card.guests))
+        )
+        self.release(key := f"guests/{node}")
+        if promised:
+            self.hold(key, Grant(node=node, containers=(ContainerGrant(container="", cards=promised),)))
 
     def set_host(self, node: str, allocatable: Host | None, card_policy: Policy | None = None) -> None:
         """What the Node object says. None once it is gone."""

@@ -145,3 +145,9 @@ class PodResourcesList(_message.Message):
     PODS_FIELD_NUMBER: _ClassVar[int]
     pods: _containers.RepeatedCompositeFieldContainer[PodResourcesList.Pod]
     def __init__(self, pods: _Optional[_Iterable[_Union[PodResourcesList.Pod, _Mapping]]] = ...) -> None: ...
+
+class AllocatableResources(_message.Message):
+    __slots__ = ("devices",)
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    devices: _containers.RepeatedCompositeFieldContainer[PodResourcesList.Devices]
+    def __init__(self, devices: _Optional[_Iterable[_Union[PodResourcesList.Devices, _Mapping]]] = ...) -> None: ...
