@@ -3,7 +3,7 @@ kind: CustomResourceDefinition
 metadata:
   name: gpunodes.gpupool.io
   # Raise it in each release that changes this file: the controller replaces a definition with a lower one.
-  annotations: {gpupool.io/revision: "1"}
+  annotations: {gpupool.io/revision: "2"}
 spec:
   group: gpupool.io
   scope: Cluster
@@ -42,7 +42,7 @@ spec:
                 models: {type: string}
                 cards:
                   type: array
-                  maxItems: 64
+                  maxItems: 128
                   items:
                     type: object
                     required: [uuid, index, model, memoryMiB]
@@ -73,6 +73,25 @@ spec:
                       healthy: {type: boolean}
                       unhealthyReason: {type: string, nullable: true}
                       cordoned: {type: boolean, description: Whether the Node's gpupool.io/cordoned-cards names it.}
+                      mig:
+                        description: Set if this is a MIG instance. Its index and model are its card's.
+                        type: object
+                        required: [profile, strategy, parentUUID, gpuInstanceID, computeInstanceID, slices, parentSlices, parentMemoryMiB]
+                        properties:
+                          profile: {type: string}
+                          strategy: {type: string, enum: [single, mixed]}
+                          parentUUID: {type: string}
+                          gpuInstanceID: {type: integer}
+                          computeInstanceID: {type: integer}
+                          slices: {type: integer}
+                          parentSlices: {type: integer}
+                          parentMemoryMiB: {type: integer}
+                      reshaping: {type: boolean, description: It takes no new pods while its card's MIG layout changes.}
+                      guests:
+                        description: Containers that another device plugin served, with what it promised them. Part of unaccountedMiB.
+                        type: array
+                        items: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                observed: {type: boolean, description: Another stack has the node. gpupool only reports on it.}
                 tenants:
                   description: How each container on the node is held to its Grant.
                   type: array

@@ -17,7 +17,7 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.pods import read_again
 from gpupool.model import stored
-from gpupool.model.names import REQUEST_ANNOTATION, VISIBLE_DEVICES_VARIABLE, WHOLE_CARD_RESOURCE
+from gpupool.model.names import REQUEST_ANNOTATION, SHARE_RESOURCE, VISIBLE_DEVICES_VARIABLE
 from gpupool.model.request import Request
 from gpupool.shim import prepare_tenant
 
@@ -51,10 +51,12 @@ class Allocator:
     def kubelet_connected(self) -> None:
         self._served_lately.clear()
 
-    async def preferred(self, count: int, available: Sequence[str], required: Sequence[str]) -> list[str]:
+    async def preferred(
+        self, resource: str, count: int, available: Sequence[str], required: Sequence[str]
+    ) -> list[str]:
         """Steers the kubelet to the granted cards, so that tools which read its books see the truth."""
         try:
-            found = await self._candidates(WHOLE_CARD_RESOURCE, count)
+            found = await self._candidates(resource, count)
             grant = found[0].pod.grant() if len(found) == 1 else None
         except GpupoolError:
             grant = None
@@ -80,7 +82,7 @@ class Allocator:
             self._served_lately.add(key)
             return Edits(variables={VISIBLE_DEVICES_VARIABLE: "void"})
         container = grant.of(candidate.container) if grant else None
-        if grant is None or container is None or container.whole != (resource == WHOLE_CARD_RESOURCE):
+        if grant is None or container is None or not (container.whole or resource == SHARE_RESOURCE):
             raise GpupoolError("NoGrant: gpupool's scheduler did not place this pod. Create it again.")
         if absent := [share.uuid for share in container.cards if share.uuid not in self._machine.facts]:
             raise GpupoolError(

@@ -14,7 +14,7 @@ from gpupool.agent.delivery import Edits
 from gpupool.agent.kubelet import open_channel
 from gpupool.agent.kubelet_api.generated import kubelet_pb2 as wire
 from gpupool.errors import GpupoolError
-from gpupool.model.names import WHOLE_CARD_RESOURCE
+from gpupool.model.names import SHARE_RESOURCE
 from gpupool.service import wait_at_most
 
 log = logging.getLogger(__name__)
@@ -38,10 +38,11 @@ class DevicePlugin:
     ) -> None:
         self._resource, self._allocator = resource, allocator
         self._before_start, self._connection_changed = before_start, connection_changed
-        self._socket = plugin_dir / f"gpupool-{resource.rpartition('/')[2]}.sock"
+        name = resource.removeprefix("nvidia.com/").removeprefix("gpupool.io/").replace("/", "-")
+        self._socket = plugin_dir / f"gpupool-{name}.sock"
         self._kubelet_socket = plugin_dir / "kubelet.sock"
         self._options = wire.PluginOptions(
-            pre_start_required=True, get_preferred_allocation_available=resource == WHOLE_CARD_RESOURCE
+            pre_start_required=True, get_preferred_allocation_available=resource != SHARE_RESOURCE
         )
         self._health_by_id: dict[str, bool] = {}
         self._devices_changed = asyncio.Event()
@@ -61,6 +62,7 @@ class DevicePlugin:
             try:
                 await self._stay_registered()
             finally:
+                self._socket.unlink(missing_ok=True)
                 await server.stop(grace=None)
 
     async def _stay_registered(self) -> None:
@@ -128,7 +130,9 @@ class DevicePlugin:
     async def _prefer(self, request: wire.PreferenceRequest, _context: Context) -> wire.DeviceIdsByContainer:
         return wire.DeviceIdsByContainer(
             containers=[
-                wire.DeviceIds(ids=await self._allocator.preferred(c.count, c.available, c.must_include))
+                wire.DeviceIds(
+                    ids=await self._allocator.preferred(self._resource, c.count, c.available, c.must_include)
+                )
                 for c in request.containers
             ]
         )
