@@ -1,4 +1,4 @@
-"""The spec of the GpuPool, the cluster's one policy. The chart's files/pool-schema.yaml describes each field."""
+"""The spec of the cluster's one GpuPool. The chart's files/pool-schema.yaml describes each field."""
 
 import math
 from typing import Literal

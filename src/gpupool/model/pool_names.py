@@ -14,6 +14,8 @@ PAUSED = "paused"
 RECORD_ANNOTATION = f"{GROUP}/bringup"
 # An administrator's: `skip` or `now`.
 UPGRADE_LABEL = f"{GROUP}/upgrade"
+# Also theirs: a new value has the node probed again.
+PROBE_ANNOTATION = f"{GROUP}/probe"
 
 
 class Stage(StrEnum):

@@ -1,0 +1,100 @@
+"""A plan in words: the status of each GpuNode and of the GpuPool."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from gpupool.bringup.objects import Manifest, Pool
+from gpupool.bringup.plan import Plan
+from gpupool.bringup.verdict import Standing, Verdict
+from gpupool.kube.gpu_pools import GpuPoolStatus, TimedCondition
+from gpupool.model.pool_names import Stage
+
+CONDITIONS = {
+    Stage.DRIVER: "DriverReady",
+    Stage.TOOLKIT: "ToolkitReady",
+    Stage.AGENT: "AgentReady",
+    Stage.VALIDATION: "Validated",
+}
+NOT_REACHED = Standing("NotReached")
+
+
+def node_status(verdict: Verdict, now: int) -> Manifest | None:
+    """The reconciler's part of the GpuNode's status. None if that is as it should be."""
+    report, standing = verdict.view.report, verdict.standing
+    conditions = [
+        _condition(kind, verdict.passed.get(stage, NOT_REACHED)) for stage, kind in CONDITIONS.items()
+    ]
+    is_ready = verdict.stage is Stage.READY
+    message = "" if is_ready else standing.message
+    conditions.append(TimedCondition("Ready", str(is_ready), str(standing.reason), message))
+    timed = _timed(conditions, report.conditions, now)
+    message = f"{standing.reason}: {message}" if standing.failed else message
+    if (report.stage, report.stage_message, report.conditions) == (verdict.stage, message, timed):
+        return None
+    return {"stage": verdict.stage, "stageMessage": message, "conditions": timed}
+
+
+def pool_status(plan: Plan, pool: Pool, now: int) -> GpuPoolStatus:
+    nodes = plan.gpu_nodes
+    failed = [each for each in plan.verdicts if each.standing.failed]
+    outdated = [each for each in nodes if each.outdated or each.record.upgrade]
+    state, message = _state(plan, failed, outdated)
+    upgrading = plan.rollout.reason or ("Rolling" if outdated else "UpToDate")
+    conditions = [
+        TimedCondition("Ready", str(state == "Ready"), state, message),
+        TimedCondition("Upgrading", str(upgrading == "Rolling"), upgrading, plan.rollout.message),
+    ]
+    return GpuPoolStatus(
+        observed_generation=pool.metadata.generation,
+        state=state,
+        message=message,
+        nodes=len(nodes),
+        ready_nodes=sum(each.stage is Stage.READY for each in nodes),
+        failed_nodes=len(failed),
+        outdated_nodes=len(outdated),
+        conditions=_timed(conditions, pool.status.conditions, now),
+    )
+
+
+def _state(plan: Plan, failed: Sequence[Verdict], outdated: Sequence[Verdict]) -> tuple[str, str]:
+    rollout = plan.rollout
+    if rollout.reason == "Stopped":
+        cause = next((each for each in failed if each.record.upgrade), failed[0] if failed else None)
+        return "UpgradeStopped", f"{rollout.message}: {cause.standing.message}" if cause else rollout.message
+    if failed:
+        others = f" ({len(failed) - 1} more failed)" if failed[1:] else ""
+        return "Failed", f"{failed[0].view.name}: {failed[0].standing.message}{others}"
+    if plan.problem:
+        return "Failed", plan.problem
+    if moving := [each.view.name for each in outdated if each.record.upgrade]:
+        return "Upgrading", f"upgrading {', '.join(moving[:3])}{' and more' if moving[3:] else ''}"
+    if rollout.reason:
+        return "UpgradeWaiting", rollout.message
+    # A node that is down, and never showed a card, does not keep the pool from being ready.
+    stages = Counter(each.stage for each in plan.verdicts if each.has_cards or each.view.node.ready)
+    unfinished = [stage for stage in Stage if stage not in (Stage.READY, Stage.NO_GPU, Stage.OBSERVED)]
+    if behind := [f"{stages[stage]} at {stage}" for stage in unfinished if stages[stage]]:
+        return "Progressing", ", ".join(behind)
+    return ("Ready", "") if plan.gpu_nodes else ("NoGpuNodes", "no node has an NVIDIA card")
+
+
+def _condition(kind: str, standing: Standing) -> TimedCondition:
+    """False is a failure. What is under way, or was not checked, is Unknown."""
+    is_met = standing.done and standing.reason != "Disabled"
+    status = "True" if is_met else "False" if standing.failed else "Unknown"
+    return TimedCondition(kind, status, str(standing.reason), standing.message)
+
+
+def _timed(
+    new: Iterable[TimedCondition], old: Sequence[TimedCondition], now: int
+) -> tuple[TimedCondition, ...]:
+    since = {(each.type, each.status): each.last_transition_time for each in old}
+
+    def time_of(condition: TimedCondition) -> str:
+        known = since.get((condition.type, condition.status))
+        return known or datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+    return tuple(replace(each, last_transition_time=time_of(each)) for each in new)

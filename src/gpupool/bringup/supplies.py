@@ -1,0 +1,83 @@
+"""Who provides a node's driver and its toolkit. gpupool does only where plainly nobody else does."""
+
+from collections.abc import Callable, Hashable
+
+from gpupool.bringup.driver_pod import driver_revision
+from gpupool.bringup.pod_parts import DRIVER_ROOT, CannotRenderError, Revision
+from gpupool.bringup.record import HostFacts
+from gpupool.bringup.snapshot import Snapshot
+from gpupool.bringup.toolkit_pod import runtime_of, toolkit_revision
+from gpupool.bringup.verdict import Standing, Verdict
+from gpupool.model.pool_names import DRIVER_LABEL, TOOLKIT_LABEL
+
+Supply = Revision | Standing
+HOST = Standing("Host", "the host provides it", done=True)
+GPU_OPERATOR = Standing("GpuOperator", "the GPU Operator provides it", done=True)
+NOT_NEEDED = Standing("NotNeeded", "the agent brings the driver's files into containers itself", done=True)
+DEPLOY_LABEL = "nvidia.com/gpu.deploy.{}"
+
+
+class Supplies:
+    """Renders each distinct pod once, however many nodes run it."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._rendered: dict[Hashable, Supply] = {}
+
+    def driver(self, verdict: Verdict) -> Supply:
+        snapshot, view, host = self._snapshot, verdict.view, verdict.record.host or HostFacts()
+        spec, policy = snapshot.spec.driver, snapshot.gpu_operator
+        if host.driver_installed:
+            return HOST
+        if not verdict.record.owns_driver and DRIVER_LABEL not in view.labels:
+            if other := _by_gpu_operator(verdict, "driver", policy.driver.enabled if policy else None):
+                return other
+            if host.driver_loaded or view.agent_serves or snapshot.site.driver_root not in ("", DRIVER_ROOT):
+                return HOST
+        if not spec.enabled:
+            return Standing("Disabled", "spec.driver.enabled is false", done=True)
+        if not spec.node_selector.items() <= view.labels.items():
+            return Standing("Disabled", "spec.driver.nodeSelector leaves this node out", done=True)
+        kernel = view.node.status.node_info.kernel_version
+        return self._once((host, kernel), lambda: driver_revision(snapshot, host, kernel))
+
+    def toolkit(self, verdict: Verdict, driver: Supply) -> Supply:
+        snapshot, view, host = self._snapshot, verdict.view, verdict.record.host or HostFacts()
+        spec, policy = snapshot.spec.toolkit, snapshot.gpu_operator
+        if host.toolkit_installed:
+            return HOST
+        if not verdict.record.owns_toolkit and TOOLKIT_LABEL not in view.labels:
+            enabled = policy.toolkit.enabled if policy else None
+            if other := _by_gpu_operator(verdict, "container-toolkit", enabled):
+                return other
+        if not spec.enabled:
+            return Standing("Disabled", "spec.toolkit.enabled is false", done=True)
+        own_driver = isinstance(driver, Revision) or (driver is not HOST and DRIVER_LABEL in view.labels)
+        has_driver = host.driver_installed or host.driver_loaded or view.report.ready
+        if not own_driver and not (spec.with_host_driver and has_driver):
+            return NOT_NEEDED
+        root = snapshot.site.driver_root or ("/" if host.driver_installed else DRIVER_ROOT)
+        info = view.node.status.node_info
+        return self._once(
+            (info.container_runtime_version, info.kubelet_version, root, own_driver),
+            lambda: toolkit_revision(snapshot, runtime_of(info, snapshot.site.platform), root, own_driver),
+        )
+
+    def _once(self, key: Hashable, render: Callable[[], Revision]) -> Supply:
+        if key not in self._rendered:
+            try:
+                self._rendered[key] = render()
+            except CannotRenderError as error:
+                self._rendered[key] = Standing("CannotInstall", str(error), failed=True)
+        return self._rendered[key]
+
+
+def _by_gpu_operator(verdict: Verdict, operand: str, enabled: bool | None) -> Standing | None:
+    """It labels each GPU node `true` for every operand, even for one that its ClusterPolicy turns off."""
+    label = DEPLOY_LABEL.format(operand)
+    value = verdict.view.labels.get(label)
+    if enabled:
+        return GPU_OPERATOR
+    if value is None or (enabled is False and value != "false"):
+        return None
+    return Standing("GpuOperator", f"left to others, because of the label {label}={value}", done=True)
