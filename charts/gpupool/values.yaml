@@ -22,6 +22,30 @@ imagePullSecrets: []
 # Set on the agent, and on GPU pods that have none. Usually empty; see docs/install.md.
 runtimeClassName: ""
 
+# The spec of the GpuPool, which brings nodes up. docs/nodes.md lists its other fields.
+pool:
+  driver:
+    # Only on nodes that have a card, and no driver from the host or a GPU Operator.
+    enabled: true
+    repository: nvcr.io/nvidia
+    image: driver
+    # A change starts a rolling upgrade.
+    version: "595.91.07"
+  toolkit:
+    enabled: true
+    repository: nvcr.io/nvidia/k8s
+    image: container-toolkit
+    version: v1.20.0
+  upgrade:
+    automatic: true
+    maxParallel: 1
+    maxUnavailable: 25%
+  mig:
+    # none, single or mixed; see docs/mig.md.
+    strategy: single
+  validation:
+    enabled: true
+
 placement:
   # priced, pack or spread; see docs/placement.md. A pod's own annotation wins.
   nodePolicy: priced
@@ -168,7 +192,7 @@ agent:
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 50m, memory: 128Mi}
-  # The agent idles on a node with no driver. Select GPU nodes to keep it off the others.
+  # gpupool leaves other nodes alone. The agent leaves a node that turns out to have no card.
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:

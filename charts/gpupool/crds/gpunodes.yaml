@@ -14,6 +14,7 @@ spec:
       storage: true
       additionalPrinterColumns:
         - {name: Ready, type: boolean, jsonPath: .status.ready}
+        - {name: Stage, type: string, jsonPath: .status.stage}
         - {name: Cards, type: integer, jsonPath: .status.cardCount}
         - {name: Healthy, type: integer, jsonPath: .status.healthyCardCount}
         - {name: Model, type: string, jsonPath: .status.models}
@@ -22,6 +23,7 @@ spec:
         - {name: Agent, type: string, jsonPath: .status.agentVersion, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Message, type: string, jsonPath: .status.message}
+        - {name: Bring-up, type: string, jsonPath: .status.stageMessage}
       schema:
         openAPIV3Schema:
           description: The cards of the Node of the same name, written by its agent.
@@ -34,6 +36,18 @@ spec:
                   description: Whether the agent could serve pods when it last wrote. Its Lease says whether it lives.
                   type: boolean
                 message: {type: string, description: Why the node is not ready.}
+                stage: {type: string, description: How far the node has come. The controller writes it.}
+                stageMessage: {type: string, description: "What that stage waits for, or why it has failed."}
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string}
                 agentVersion: {type: string}
                 driverVersion: {type: string}
                 driverDelivery: {type: string, description: Who puts the driver's files into containers.}

@@ -7,6 +7,12 @@ Each template that reads those includes this first. A test keeps the copy equal 
 {{- end }}
 
 {{- define "gpupool.addedValues" -}}
+pool:
+  driver: {enabled: true, repository: nvcr.io/nvidia, image: driver, version: "595.91.07"}
+  toolkit: {enabled: true, repository: nvcr.io/nvidia/k8s, image: container-toolkit, version: v1.20.0}
+  upgrade: {automatic: true, maxParallel: 1, maxUnavailable: 25%}
+  mig: {strategy: single}
+  validation: {enabled: true}
 global: {registry: ""}
 platform: auto
 migration: {mode: none}

@@ -38,6 +38,7 @@ spec:
             nodeSelectorTerms:
               - matchExpressions:
                   - {key: gpupool.io/agent, operator: NotIn, values: [paused]}
+                  - {key: gpupool.io/stage, operator: NotIn, values: [NoGpu]}
                   {{- range list "device-plugin" "client" }}
                   - {key: nvidia.com/gpu.deploy.{{ . }}, operator: NotIn, values: [paused-for-driver-upgrade, paused-for-mig-change]}
                   {{- end }}

@@ -32,7 +32,7 @@ SUMMARIES = {
     "controller": "Run the webhook and the scheduler extender (the chart does this).",
     "agent": "Run the node agent (the chart does this).",
 }
-HIDDEN = {"tunnel", "local-agent", "label-namespace"}
+HIDDEN = {"probe-node", "tunnel", "local-agent", "label-namespace"}
 # A module cannot be named for a keyword.
 MODULES = {"import": "import_settings"}
 INTERRUPTED = 130

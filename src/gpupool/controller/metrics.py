@@ -13,6 +13,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
+from gpupool.bringup.metrics import STAGES
 from gpupool.controller.pool import Pool
 from gpupool.controller.waiting import WaitingRoom
 from gpupool.kube.objects import Pod
@@ -86,6 +87,7 @@ class _Leading(Collector):
 
 _LEADING = _Leading()
 _REGISTRY.register(_LEADING)
+_REGISTRY.register(STAGES)
 
 
 @contextmanager

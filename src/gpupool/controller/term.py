@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from gpupool.bringup.reconciler import Reconciler
 from gpupool.controller import metrics
 from gpupool.controller.binder import Binder, StillLeading
 from gpupool.controller.broken_gangs import BrokenGangs
@@ -34,10 +35,12 @@ from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.objects import Pod
 from gpupool.kube.pod_groups import VOLCANO_API
 from gpupool.picture.vetting import Vetting
-from gpupool.service import background
+from gpupool.service import background, wait_at_most
 
 log = logging.getLogger(__name__)
 RETRY_S = 1
+# For nodes that joined while nobody led to be closed until they are validated.
+GATE_WAIT_S = 1
 DEFAULT_SCHEDULER = "default-scheduler"
 
 
@@ -77,7 +80,13 @@ class Term:
         self.serving = asyncio.Event()
 
     async def run(self) -> None:
-        await self.fence()
+        reconciler = Reconciler(self._api, self._events, self._settings.namespace)
+        async with background(reconciler.run()):
+            await self.fence()
+            await wait_at_most(reconciler.has_passed, GATE_WAIT_S)
+            await self._serve()
+
+    async def _serve(self) -> None:
         watches = Watches(
             self._api,
             self._settings.namespace,
