@@ -5,7 +5,7 @@ properties:
     description: NVIDIA's driver container, for nodes that have a card and no driver.
     type: object
     x-kubernetes-validations:
-      - rule: "!self.?usePrecompiled.orValue(false) || self.?version.orValue('').matches('^([0-9]+|sha256:.*)$')"
+      - rule: "!self.?usePrecompiled.orValue(false) || (has(self.version) && !self.version.contains('.'))"
         fieldPath: .version
         message: must be a driver branch, such as "580", when usePrecompiled is true
     properties:

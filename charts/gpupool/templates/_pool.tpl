@@ -2,7 +2,7 @@
 {{- define "gpupool.checkPool" -}}
 {{- $pool := .Values.pool -}}
 {{- include "gpupool.checkValue" (list "pool" $pool (.Files.Get "files/pool-schema.yaml" | fromYaml)) -}}
-{{- if and $pool.driver.usePrecompiled (not (regexMatch "^([0-9]+|sha256:.*)$" $pool.driver.version)) -}}
+{{- if and $pool.driver.usePrecompiled (contains "." $pool.driver.version) -}}
 {{- fail "pool.driver.version must be a driver branch, such as \"580\", when usePrecompiled is true" -}}
 {{- end -}}
 {{- if and (dig "licensing" "secretName" "" $pool.driver) (dig "licensing" "configMapName" "" $pool.driver) -}}
