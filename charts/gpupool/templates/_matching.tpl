@@ -50,7 +50,25 @@ oldObject == null || object.{{ . }} != oldObject.{{ . }} || object.{{ $applied }
 {{/* Where the opt-in rule against unmetered access applies. */}}
 {{- define "gpupool.meteredNamespaces" -}}
 {{- $exempt := append (.Values.admission.exemptNamespaces | default list) .Release.Namespace | uniq -}}
-{matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $exempt }}}]}
+{matchExpressions: [{key: kubernetes.io/metadata.name, operator: NotIn, values: {{ toJson $exempt }}}, {{ include "gpupool.ownNamespaces" . }}]}
+{{- end }}
+
+{{/* Selector terms for the namespaces whose pods are gpupool's. No namespace meets both of observe's. */}}
+{{- define "gpupool.ownNamespaces" -}}
+{{- if eq .Values.migration.mode "takeover" -}}
+{key: gpupool.io/stack, operator: In, values: [gpupool]}
+{{- else if eq .Values.migration.mode "observe" -}}
+{key: gpupool.io/stack, operator: Exists}, {key: gpupool.io/stack, operator: DoesNotExist}
+{{- end -}}
+{{- end }}
+
+{{/* In a takeover, a pod of any other namespace is gpupool's if it says so, or if no other stack could run it. */}}
+{{- define "gpupool.cel.choosesUs" -}}
+request.namespace == '{{ .Release.Namespace }}' ||
+object.spec.?schedulerName.orValue('') == '{{ .Values.scheduler.name }}' ||
+['gpupool.io/request', 'gpupool.io/grant'].exists(key, key in object.metadata.?annotations.orValue({})) ||
+{{ include "gpupool.cel.containers" "object" }}.exists(c,
+  c.?resources.?limits.orValue({}).exists(name, name.startsWith('gpupool.io/')))
 {{- end }}
 
 {{/* A static pod runs whatever admission says of its mirror, which only a kubelet creates. */}}

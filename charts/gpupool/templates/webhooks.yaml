@@ -5,15 +5,26 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {{- include "gpupool.clusterMetadata" (list . "zz-gpupool") | nindent 2 }}
 webhooks:
-  - name: pods.gpupool.io
-    {{- include "gpupool.webhookClient" (list . "/pods") | nindent 4 }}
+  {{- $scopes := dict "pods" (include "gpupool.ownNamespaces" .) }}
+  {{- if eq .Values.migration.mode "takeover" }}
+  {{- $_ := set $scopes "chosen-pods" "{key: gpupool.io/stack, operator: NotIn, values: [gpupool]}" }}
+  {{- end }}
+  {{- range $name, $namespaces := $scopes }}
+  - name: {{ $name }}.gpupool.io
+    {{- include "gpupool.webhookClient" (list $ "/pods") | nindent 4 }}
     failurePolicy: Fail
     reinvocationPolicy: IfNeeded
+    namespaceSelector: {matchExpressions: [{{ $namespaces }}]}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
     matchConditions:
       - name: asks-for-a-gpu
-        expression: |- {{- include "gpupool.cel.asksForGpu" (list . "object") | nindent 10 }}
+        expression: |- {{- include "gpupool.cel.asksForGpu" (list $ "object") | nindent 10 }}
+      {{- if eq $name "chosen-pods" }}
+      - name: chooses-gpupool
+        expression: |- {{- include "gpupool.cel.choosesUs" $ | nindent 10 }}
+      {{- end }}
+  {{- end }}
       - name: is-no-server-pod
         expression: >-
           request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupool-controller' ||
@@ -57,6 +68,7 @@ webhooks:
   - name: {{ $name }}.gpupool.io
     {{- include "gpupool.webhookClient" (list $ "/templates/rewrite") | nindent 4 }}
     failurePolicy: Fail
+    namespaceSelector: {matchExpressions: [{{ include "gpupool.ownNamespaces" $ }}]}
     rules: {{- include "gpupool.workloadRules" $kind | indent 6 }}
     matchConditions:
       - name: template-changes
@@ -75,6 +87,7 @@ webhooks:
     {{- include "gpupool.webhookClient" (list $ "/templates/check") | nindent 4 }}
     failurePolicy: Ignore
     timeoutSeconds: 3
+    namespaceSelector: {matchExpressions: [{{ include "gpupool.ownNamespaces" $ }}]}
     rules: {{- include "gpupool.workloadRules" $kind | indent 6 }}
     matchConditions:
       - name: template-changes

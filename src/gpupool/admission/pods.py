@@ -5,11 +5,13 @@ from gpupool.admission.decision import AdmissionSettings, Decision
 from gpupool.admission.edits import put, remove
 from gpupool.admission.node_affinity import pin_by_affinity
 from gpupool.admission.remote import with_reach
+from gpupool.admission.set_aside import as_set_aside, with_keys_aside, with_keys_back
 from gpupool.admission.unmetered import with_no_visible_devices
 from gpupool.dialects import nvidia, read_pod
 from gpupool.dialects.pod_view import ContainerView, Json, PodView, dig
 from gpupool.dialects.problems import Problems
 from gpupool.model import stored
+from gpupool.model.migration import Migration
 from gpupool.model.names import (
     DEVICE_RESOURCES,
     GUARDED_ANNOTATIONS,
@@ -25,6 +27,7 @@ from gpupool.remote.tenant_pod import as_tunnelled, with_tunnel
 
 def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
     """Idempotent: admitting the result again gives the same pod and the same Request."""
+    pod = with_keys_back(pod, settings.dialects)
     reading = read_pod(pod, settings.dialects)
     problems, request = reading.problems, reading.request
     check_access(reading.pod, request, settings.scheduler_name)
@@ -38,6 +41,8 @@ def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
         mutated = _route(mutated, reading.pod, request, settings)
         if request.tunnelled:
             mutated = with_tunnel(mutated, request.containers[0].container, settings.remote)
+        if settings.migration is Migration.TAKEOVER:
+            mutated = with_keys_aside(mutated, request, settings.dialects)
     # Also from a pod that asks for nothing: a forged Grant would book cards in the ledger.
     for key in GUARDED_ANNOTATIONS:
         mutated = remove(mutated, ("metadata", "annotations", key))
@@ -50,6 +55,7 @@ def readmit_pod(pod: Json, previous: Json) -> Decision:
     """For a Pod's file applied again: undoes the return of what admission replaced, which the API server
     would refuse as an edit to an immutable spec. A real edit is left for it to refuse."""
     pod = put(as_tunnelled(pod, previous), ("spec", "schedulerName"), dig(previous, "spec", "schedulerName"))
+    pod = as_set_aside(pod, previous)
     for section in ("initContainers", "containers"):
         pairs = zip(dig(pod, "spec", section) or (), dig(previous, "spec", section) or (), strict=False)
         for position, (container, admitted) in enumerate(pairs):

@@ -9,6 +9,7 @@ from gpupool.advice.cases import Case
 from gpupool.advice.changes import Change
 from gpupool.advice.drafts import Draft, PriorityClass
 from gpupool.advice.fields import APPEND, Write
+from gpupool.advice.instances import instance_levers
 from gpupool.advice.levers import Lever, for_all
 from gpupool.dialects import hami, native, orionx
 from gpupool.dialects.pod_view import dig
@@ -31,10 +32,11 @@ _AFFINITIES = (
 
 def condition_levers(picture: Picture, case: Case) -> Iterator[Lever]:
     pods = [batch.draft.pod for batch in case.batches]
-    for model in list(dict.fromkeys(model for (model, _), _ in picture.books.kinds.most_common()))[
+    for model in list(dict.fromkeys(kind.model for kind, _ in picture.books.kinds.most_common()))[
         :MOST_OF_A_KIND
     ]:
         yield from for_all(case, "model", 0.3, f"Allow the {model}", partial(_allow_model, model))
+    yield from instance_levers(picture, case)
     yield from for_all(
         case, "uuid", 0.3, "Let it use any card", partial(_drop, (hami.USE_UUIDS, hami.AVOID_UUIDS))
     )

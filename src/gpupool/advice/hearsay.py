@@ -105,7 +105,8 @@ def _ceilings_passed(quotas: list[GpuQuota], asked: Amount) -> Iterator[Cause]:
 def _least_charge(request: Request) -> Amount:
     """On cards of any size."""
     total = NO_AMOUNT
-    for each in request.staying:
+    # What a MIG instance is of its card is not known without the card.
+    for each in (each for each in request.staying if not each.mig_profile):
         compute = 100 if each.whole else each.compute_percent or 0
         part = compute / 100 if each.memory_mib else max(each.memory_fraction, compute / 100)
         # A percentage of the memory is rounded down to whole MiB, and the status to hundredths of a card.

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from gpupool.admission import REWRITTEN_ANNOTATION
 from gpupool.advice import fields
 from gpupool.advice.fields import Write
-from gpupool.dialects import DialectSettings, alibaba, hami, kai, native, nvidia, orionx, volcano
+from gpupool.dialects import DialectSettings, alibaba, hami, kai, mig, native, nvidia, orionx, volcano
 from gpupool.dialects.pod_view import Json, dig
-from gpupool.model.names import SHARE_RESOURCE, WHOLE_CARD_RESOURCE
+from gpupool.model.names import MIG_MARKER_RESOURCE, SHARE_RESOURCE, WHOLE_CARD_RESOURCE
 from gpupool.model.quantity import parse_quantity
 from gpupool.model.request import ContainerRequest
 
@@ -37,6 +37,8 @@ class Knobs:
         """`card_mib` is the largest card that the pod accepts."""
         self._pod, self._asked, self._settings = pod, asked, settings
         self._container = fields.containers_of(pod)[asked.container]
+        if asked.mig_profile:
+            card_mib = min(card_mib, mig.nominal_mib(asked.mig_profile))
         self._memory_mib = card_mib + 1 if asked.whole else asked.memory_on(card_mib)
         self._is_fraction = asked.dialect == nvidia.NAME and asked.memory_percent is not None
 
@@ -106,6 +108,10 @@ class Knobs:
 
     def _as_share(self, mib: int) -> Iterator[Write]:
         """Beside a size, `nvidia.com/gpu` counts the cards of a share."""
+        if self._asked.mig_profile:
+            yield from self._limit(SHARE_RESOURCE, str(self._asked.gpus))
+            yield from self._limit(self._asked.resource, None)
+            yield from fields.leftover(self._pod, self._container, MIG_MARKER_RESOURCE)
         if self._asked.dialect != alibaba.NAME:
             yield from self._limit(native.MEMORY, quantity_of(mib))
             return
@@ -153,6 +159,7 @@ class Knobs:
     def _count(self, gpus: int) -> Iterator[Write]:
         pod, container, asked, count = self._pod, self._container, self._asked, str(gpus)
         keys = [WHOLE_CARD_RESOURCE, nvidia.SHARED, alibaba.WHOLE_CARDS, volcano.COUNT]
+        keys += [asked.resource] if asked.mig_profile else []
         stated = [key for key in (*keys, self._settings.orion_resource) if container.limit(key)]
         for key in stated:
             yield from self._limit(key, count)

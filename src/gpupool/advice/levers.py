@@ -49,7 +49,7 @@ def size_levers(picture: Picture, case: Case) -> Iterator[Lever]:
             alike.setdefault(asked, []).append(batch)
     for asked, batches in alike.items():
         wanted = batches[0].draft.request.cards
-        sizes = (mib for model, mib in picture.books.kinds if accepts_model(wanted, model))
+        sizes = (kind.memory_mib for kind in picture.books.kinds if accepts_model(wanted, kind.model))
         knobs = partial(_knobs, case, asked.container, max(sizes, default=0))
         memory = (
             ("share", 0.15, "Ask for a share in place of a whole card")

@@ -118,14 +118,16 @@ async def _add_remote_cards(api: ApiClient, pod: Pod, grant: Grant, advice: Advi
 
 
 def _holdings(grant: Grant, node: GpuNode | None) -> str:
-    indexes = {card.uuid: f"card {card.index}" for card in (node.status.cards if node else ())}
+    indexes = {card.uuid: card.name for card in (node.status.cards if node else ())}
     parts = []
     for container in grant.containers:
         cards, share = (
             ", ".join(indexes.get(each.uuid, each.uuid) for each in container.cards),
             container.cards[0],
         )
-        if container.whole:
+        if share.uuid.startswith("MIG-"):
+            parts.append(f"{count_of(len(container.cards), 'MIG instance')} ({cards})")
+        elif container.whole:
             parts.append(f"{count_of(len(container.cards), 'whole card')} ({cards})")
         else:
             compute = f" and {share.compute_percent}% compute" if share.compute_percent else ""

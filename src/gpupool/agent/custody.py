@@ -116,8 +116,8 @@ class Custody:
             return f"another device plugin still serves {served}. Take that plugin off the node."
         if tenants:
             return (
-                f"given back, yet gpupool still has {count_of(tenants, 'pod')} here, which another stack would "
-                "not count. Bring its plugin back once they have ended."
+                f"given back, yet gpupool still has {count_of(tenants, 'pod')} here, which another stack "
+                "would not count. Bring its plugin back once they have ended."
             )
         if self._mode is Migration.OBSERVE:
             return "observed only (migration.mode is observe)"

@@ -29,7 +29,7 @@ KAI_GROUP_LABEL = "runai-gpu-group"
 
 
 class _Replicas(stored.Stored, frozen=True, kw_only=True):
-    by_card: dict[str, int] = {}
+    by_card: dict[str, int] = msgspec.field(default_factory=dict)
 
 
 class Guests:

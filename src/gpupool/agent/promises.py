@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from gpupool.agent.nvml import CardFacts
-from gpupool.dialects import volcano
+from gpupool.dialects import kai, nvidia, volcano
 from gpupool.kube.objects import Pod
 from gpupool.model.card import Guest
 from gpupool.model.request import ContainerRequest, Role
@@ -52,12 +52,15 @@ class Promises:
             yield from self._as_asked(pod, asked, named)
             return
         ids = evidence.device_ids.get(asked.container, ())
+        if ids and not asked.whole and asked.dialect not in (nvidia.NAME, kai.NAME):
+            yield from self._as_asked(pod, asked, [])
+            return
         for name, count in Counter(each.partition(REPLICA_MARK)[0] for each in ids).items():
             named = self._named(name)
             if not named:
                 yield from self._as_asked(pod, asked, [])
                 return
-            if name in ids:
+            if name in ids or asked.dialect == kai.NAME:
                 yield from self._as_asked(pod, asked, named)
             else:
                 yield self._as_replicas(pod, asked.container, named[0], count, self._replicas.get(name))

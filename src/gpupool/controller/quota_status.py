@@ -13,6 +13,7 @@ from gpupool.model.quota import CARD, DIMENSIONS, NO_AMOUNT, Amount, Bound, Quot
 from gpupool.model.request import CardFilter
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.card_filter import accepts_model
+from gpupool.scheduling.kinds import Kind
 from gpupool.scheduling.quotas import GRANTED, counts
 
 log = logging.getLogger(__name__)
@@ -65,11 +66,11 @@ def _status(
     promised: Mapping[str | None, Amount],
 ) -> QuotaStatus:
     used = picture.books.quotas.used(quota, GRANTED)
-    kinds = {kind: count for kind, count in picture.books.kinds.items() if counts(quota, kind[0])}
+    kinds = {kind: count for kind, count in picture.books.kinds.items() if counts(quota, kind.model)}
     pending_pods = sum(
         count
         for wanted, count in waiting.get(quota.namespace, Counter()).items()
-        if quota.model is None or any(accepts_model(wanted, model) for model, _ in kinds)
+        if quota.model is None or any(accepts_model(wanted, kind.model) for kind in kinds)
     )
     return QuotaStatus(
         used=_figures(used),
@@ -84,12 +85,13 @@ def _status(
     )
 
 
-def _concern(quota: Quota, used: Amount, kinds: Mapping[tuple[str, int], int], promised: Amount) -> str:
+def _concern(quota: Quota, used: Amount, kinds: Mapping[Kind, int], promised: Amount) -> str:
     if quota.model and not kinds:
         return f"No card of the pool is of the model {quota.model}."
     if quota.ceiling and (dimension := quota.ceiling.passed_by(used)):
         return f"Over the ceiling in {dimension}. Running pods stay, and new ones wait."
-    capacity = sum((Amount(CARD, card_mib, 100) * count for (_, card_mib), count in kinds.items()), NO_AMOUNT)
+    each_kind = ((kind.part or Amount(CARD, kind.memory_mib, 100)) * count for kind, count in kinds.items())
+    capacity = sum(each_kind, NO_AMOUNT)
     if quota.guarantee and (dimension := Bound(*astuple(capacity)).passed_by(promised)):
         sum_promised, there = promised.describe(dimension), capacity.describe(dimension)
         return f"Guarantees add up to {sum_promised}, and the pool has {there}."

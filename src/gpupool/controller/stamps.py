@@ -16,6 +16,7 @@ from gpupool.kube.objects import PODS, UNFINISHED, Pod
 from gpupool.kube.pods import read_again
 from gpupool.kube.watch import list_all
 from gpupool.model.names import EPOCH_ANNOTATION
+from gpupool.picture.other_stack import is_admitted
 
 STAMPS_AT_ONCE = 16
 REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -45,7 +46,7 @@ class Stamper:
     async def stamp_all_unbound(self) -> list[tuple[Pod, StampRefusedError]]:
         """Afterwards, no Binding from an earlier leader can land, except on the pods returned."""
         unbound, _ = await list_all(self._api, PODS, Pod, {"fieldSelector": f"spec.nodeName=,{UNFINISHED}"})
-        pods = [pod for pod in unbound if pod.asks_for_cards]
+        pods = [pod for pod in unbound if pod.asks_for_cards and is_admitted(pod)]
         refused = []
         outcomes = await asyncio.gather(*map(self.stamp, pods), return_exceptions=True)
         for pod, outcome in zip(pods, outcomes, strict=True):

@@ -34,6 +34,8 @@ from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.objects import Pod
 from gpupool.kube.pod_groups import VOLCANO_API
+from gpupool.model.migration import Migration
+from gpupool.picture.other_stack import as_bystander
 from gpupool.picture.vetting import Vetting
 from gpupool.service import background, wait_at_most
 
@@ -133,6 +135,8 @@ class Term:
             self.preemptor.restore()
 
     def pod_changed(self, pod: Pod) -> None:
+        if self._settings.admission.migration is not Migration.NONE:
+            pod = as_bystander(pod)
         if pod.spec.node_name:
             self._no_longer_waiting(pod)
         elif not pod.asks_for_cards and pod.spec.scheduler_name != DEFAULT_SCHEDULER:

@@ -21,6 +21,11 @@ def is_resource(key: str) -> bool:
     return key == MIG_MARKER_RESOURCE or key.startswith(MIG_RESOURCE_PREFIX)
 
 
+def nominal_mib(profile: str) -> int:
+    """What its name says. An instance has a little less."""
+    return int(profile.partition("gb")[0].rpartition(".")[2]) * 1024
+
+
 def read(container: ContainerView, pod: PodView, settings: DialectSettings) -> Ask | None:
     keys = (key for key in container.limits if key.startswith(MIG_RESOURCE_PREFIX))
     values = [value for key in keys if (value := container.limit(key))]

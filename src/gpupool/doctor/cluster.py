@@ -145,7 +145,8 @@ def _node(gpu_node: GpuNode, own: _NodeStatus, alive: set[str] | None) -> Cluste
         allocatable=own.allocatable,
         agent_version=status.agent_version,
         agent_alive=None if alive is None else name in alive,
-        not_ready=None if status.ready else status.message or "no reason given",
+        not_ready=None if status.ready or status.observed else status.message or "no reason given",
+        observed=bool(status.observed),
         unhealthy_cards=tuple(
             f"card {card.index} ({card.uuid}): {card.unhealthy_reason}"
             for card in status.cards

@@ -190,6 +190,8 @@ class ClusterNode:
     agent_version: str = ""
     agent_alive: bool | None = None
     not_ready: str | None = None
+    # Another stack has it, so that stack's plugin and resources belong there.
+    observed: bool = False
     unhealthy_cards: tuple[str, ...] = ()
     cordoned_cards: tuple[str, ...] = ()
 

@@ -10,6 +10,7 @@ from gpupool.kube.gpu_nodes import GpuNodeStatus
 from gpupool.kube.objects import Lease
 from gpupool.model.finding import Finding
 from gpupool.model.usage import NodeUsage
+from gpupool.overview.guests import with_guests_as_tenants
 from gpupool.overview.pods import BoundPod, with_servers_merged
 from gpupool.overview.report import CardRow, PendingPod, Report, TenantRow, card_row
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
@@ -40,13 +41,17 @@ def join_node(
     """`status` is None for a node that has GPU pods and no GpuNode."""
     notes = []
     serving = status is not None and status.ready and alive
-    if status and not serving:
-        notes.append(f"{name} takes no GPU pods: {status.message or 'its agent is silent'}")
-    status = status or GpuNodeStatus()
+    current = serving or bool(status and status.observed and alive)
+    if status and current and not serving:
+        notes.append(f"{name} is another stack's: {status.message}")
+    elif status and not serving:
+        why = "" if status.observed else status.message
+        notes.append(f"{name} takes no GPU pods: {why or 'its agent is silent'}")
+    status, pods = with_guests_as_tenants(status or GpuNodeStatus(), list(pods))
     pods = sorted(with_servers_merged(pods), key=lambda pod: (pod.namespace, pod.name))
     notes += [pod.problem for pod in pods if pod.problem]
-    usage = usage if serving else None
-    tenants, booked = _tenants(pods, status if serving else GpuNodeStatus(), usage), _booked(pods)
+    usage = usage if current else None
+    tenants, booked = _tenants(pods, status if current else GpuNodeStatus(), usage), _booked(pods)
     measured = {card.uuid: card for card in usage.cards} if usage else {}
     cards = [
         card_row(
@@ -54,7 +59,7 @@ def join_node(
             card,
             booked.get(card.uuid, NOTHING),
             tenants.pop(card.uuid, []),
-            current=serving,
+            current=current,
             usage=measured.get(card.uuid),
         )
         for card in sorted(status.cards, key=lambda card: card.index)

@@ -217,7 +217,8 @@ class LiveView:
         return self._alive is None or node in self._alive
 
     def _is_serving(self, node: str) -> bool:
-        return node in self._statuses and self._statuses[node].ready and self._is_alive(node)
+        status = self._statuses.get(node)
+        return bool(status and (status.ready or status.observed)) and self._is_alive(node)
 
     def _node_changed(self, node: GpuNode) -> None:
         self._statuses[node.metadata.name] = node.status

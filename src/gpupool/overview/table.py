@@ -99,7 +99,7 @@ def _remoteness(tenant: TenantRow) -> Iterator[tuple[str, str]]:
 def _holding(tenant: TenantRow) -> Text:
     if tenant.overrun:
         return Text("over its Grant", "red")
-    if tenant.whole:
+    if tenant.whole and tenant.enforcement is not Layer.OTHER_STACK:
         return Text("whole card", "dim")
     return Text(tenant.enforcement or "unknown", "yellow" if tenant.enforcement is Layer.WATCHDOG else "dim")
 

@@ -25,6 +25,7 @@ from gpupool.picture.claims import claim_of, request_of
 from gpupool.picture.departures import Departures
 from gpupool.picture.groups import PodGroups
 from gpupool.picture.node_rules import NodeRules
+from gpupool.picture.other_stack import ObservedNodes
 from gpupool.picture.readiness import GatedAllotter, Readiness
 from gpupool.picture.remote_reach import RemoteReach, RemoteTerms
 from gpupool.picture.remote_refusal import remote_refusal
@@ -68,6 +69,7 @@ class Picture:
             self.books, settings, cpu_only_victims=preemption.cpu_only_victims, reach=self.reach
         )
         self.agents = AgentLiveness(self._reopened, clock)
+        self.observed = ObservedNodes(self._reopened)
         self.rivals = Rivals(self.rules, scheduler_name)
         self.groups = PodGroups(self.books.gang_sizes, self.note_chance)
         self.departures = Departures(self.books, clock, preemption.max_grace_seconds)
@@ -91,11 +93,11 @@ class Picture:
             return "its agent is not serving"
         if node in self._unreadable_grants.values():
             return "a pod there has a Grant that this release cannot read"
-        return self.readiness.closed_reason(node)
+        return self.observed.reasons.get(node) or self.readiness.closed_reason(node)
 
     def closed_nodes(self) -> dict[str, str]:
         suspects = self.ledger.nodes() - self.agents.alive() | set(self._unreadable_grants.values())
-        suspects |= self.readiness.closed
+        suspects |= self.readiness.closed | self.observed.reasons.keys()
         self.placer.closed = {node: why for node in suspects if (why := self.closed_reason(node))}
         return self.placer.closed
 
@@ -209,10 +211,12 @@ class Picture:
         self.ledger.set_host(node.metadata.name, None)
 
     def cards_changed(self, node: GpuNode) -> None:
+        self.observed.changed(node)
         self._reported_cards[node.metadata.name] = node.status.cards
         self._set_cards(node.metadata.name)
 
     def cards_removed(self, node: GpuNode) -> None:
+        self.observed.removed(node)
         self._reported_cards.pop(node.metadata.name, None)
         self._set_cards(node.metadata.name)
 

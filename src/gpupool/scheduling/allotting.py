@@ -10,6 +10,7 @@ from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import Request
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.card_filter import accepts_model
+from gpupool.scheduling.charges import expected_charges
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 from gpupool.scheduling.lineups import Applicant, lineups
 from gpupool.scheduling.placer import Nodes
@@ -37,7 +38,8 @@ class Allotter:
     def excess(self, claim: Claim, nodes: Nodes) -> Excess | None:
         """For a pod that `place` refused: the ceiling that is to blame, if one is."""
         barred = self._books.barred_models(claim.namespace, claim.request)
-        accepted = {model for model, _ in self._books.kinds if accepts_model(claim.request.cards, model)}
+        models = (model for model, _ in expected_charges(claim.request, self._books.kinds))
+        accepted = {model for model in models if accepts_model(claim.request.cards, model)}
         if accepted and accepted <= barred.keys():
             # Raising a ceiling on one model is no help while another counts them all.
             excesses = (barred[model] for model in sorted(accepted))

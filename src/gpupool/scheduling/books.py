@@ -13,8 +13,9 @@ from gpupool.model.grant import Grant
 from gpupool.model.host import Host
 from gpupool.model.quota import Quota
 from gpupool.model.request import Request
-from gpupool.scheduling.charges import Charge, charge_of, expected_charge, total_of
+from gpupool.scheduling.charges import Charge, charge_of, expected_charges, total_of
 from gpupool.scheduling.claim import Claim, GangKey, Stage, Tenancy
+from gpupool.scheduling.kinds import Kind, kind_of
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.quotas import EVERY_STAGE, Excess, Quotas
 from gpupool.scheduling.refusal import Refusal
@@ -31,8 +32,8 @@ class Books:
         self.budgets: dict[str, dict[str, Budget]] = {}
         # How many pods a group needs, where that is known. One that needs a single pod is no gang.
         self.gang_sizes: dict[GangKey, int] = {}
-        # The cards of the pool, by model and size.
-        self.kinds: Counter[tuple[str, int]] = Counter()
+        # The cards of the pool, by kind.
+        self.kinds: Counter[Kind] = Counter()
         # The pods that hold cards, by priority.
         self.priorities: Counter[int] = Counter()
         # Grows with each change, but for those of a what-if.
@@ -107,8 +108,8 @@ class Books:
     def set_cards(self, node: str, cards: tuple[Card, ...]) -> None:
         before = self.ledger.cards(node)
         self.ledger.set_cards(node, cards)
-        self.kinds -= Counter((card.model, card.memory_mib) for card in before)
-        self.kinds += Counter((card.model, card.memory_mib) for card in cards)
+        self.kinds -= Counter(map(kind_of, before))
+        self.kinds += Counter(map(kind_of, cards))
         # A node that loses its cards does not make its tenants any cheaper.
         if {card.uuid for card in cards} - {card.uuid for card in before}:
             for tenancy in self.on_node(node):
@@ -167,10 +168,8 @@ class Books:
         if not self.quotas.of(namespace):
             return {}
         barred, allowed = {}, set()
-        for model, card_mib in self.kinds:
-            if excess := self.quotas.excess(
-                namespace, expected_charge(request, model, card_mib), EVERY_STAGE
-            ):
+        for model, charge in expected_charges(request, self.kinds):
+            if excess := self.quotas.excess(namespace, charge, EVERY_STAGE):
                 barred[model] = excess
             else:
                 allowed.add(model)

@@ -28,6 +28,10 @@ def _fits(books: Books, room: Tenancy, settings: PlacementSettings) -> bool:
     for uuid in footprint(room.grant.containers if room.grant else ()):
         if uuid not in cards or obstacle(cards[uuid], books.ledger.booked(room.node, uuid), settings):
             return False
+    for container in room.grant.containers if room.grant else ():
+        held = (cards[share.uuid] for share in container.cards)
+        if any(card.pool and not card.mig and card.pool.whole != container.whole for card in held):
+            return False
     free = books.free_host(room.node)
     return free is None or covers(free + room.claim.host, room.claim.host)
 

@@ -42,6 +42,8 @@ def _of_node(node: ClusterNode, pods: list[ClusterPod]) -> Iterator[Finding]:
         yield finding("card-out-of-service", card)
     if node.cordoned_cards:
         yield finding("cards-cordoned", *node.cordoned_cards)
+    if node.observed:
+        return
     for pod in filter(_is_gpu_plugin, pods):
         yield finding("second-device-plugin", f"pod {pod.name} runs {', '.join(pod.images)}")
     listed = node.capacity | node.allocatable

@@ -71,6 +71,8 @@ def age(timestamp: str | None) -> str:
 
 
 def ask(request: ContainerRequest) -> str:
+    if request.mig_profile:
+        return counted(request.gpus, f"{request.mig_profile} MIG instance")
     if request.whole:
         return counted(request.gpus, "whole card")
     memory_percent = request.memory_percent or request.implied_memory_percent or 100

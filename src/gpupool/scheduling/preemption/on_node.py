@@ -9,7 +9,7 @@ from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import ContainerRequest
 from gpupool.scheduling.allotting import covers
 from gpupool.scheduling.booking import Booking, footprint, obstacle
-from gpupool.scheduling.card_filter import accepts
+from gpupool.scheduling.card_filter import accepts, takes
 from gpupool.scheduling.claim import Stage
 from gpupool.scheduling.node_search import hardest_first, share_of
 from gpupool.scheduling.preemption.cover import Test, cheapest_cover, without_needless
@@ -105,6 +105,7 @@ class NodeChoice:
             own = chosen[container.container] = []
             for taken in range(container.gpus):
                 options, left = [], [start] if start else [each for each in cards if each not in own]
+                left = [each for each in left if takes(each, container)]
                 # With no card to spare, there is nothing to choose.
                 for card in left[:1] if len(left) == container.gpus - taken else left:
                     trial = chosen | {container.container: [card]}

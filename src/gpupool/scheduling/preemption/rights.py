@@ -13,7 +13,7 @@ from enum import Enum, auto
 from gpupool.model.grant import Grant
 from gpupool.model.quota import CARD, Amount
 from gpupool.scheduling.books import Books, BudgetKey
-from gpupool.scheduling.charges import expected_charge
+from gpupool.scheduling.charges import expected_charges
 from gpupool.scheduling.claim import Claim, Stage, Tenancy
 from gpupool.scheduling.preemption.victims import Victim, victim_of
 from gpupool.scheduling.quotas import Change
@@ -146,7 +146,7 @@ class Rights:
         quotas, namespace, request = self.books.quotas, self.claim.namespace, self.claim.request
         if not quotas.has_guarantee(namespace):
             return set()
-        charges = ((model, expected_charge(request, model, card_mib)) for model, card_mib in self.books.kinds)
+        charges = expected_charges(request, self.books.kinds)
         return {model for model, charge in charges if quotas.is_guaranteed(namespace, [model], [(charge, 1)])}
 
 

@@ -77,8 +77,11 @@ class _Estimate:
                 - MARGIN,
             }
         self._host_lacks = _host_lacks(table, rights)
-        accepted = np.array([*(accepts_model(request.cards, model) for model in tables.models), False])
-        self._accepted = accepted[cards[CardRow.MODEL].astype(np.intp)] & (asked.whole | (memory <= nominal))
+        usable = (
+            accepts_model(request.cards, kind.model) and kind.serves(asked.resource) for kind in tables.kinds
+        )
+        accepted = np.array([*usable, False])
+        self._accepted = accepted[cards[CardRow.KIND].astype(np.intp)] & (asked.whole | (memory <= nominal))
 
     def of_nodes(self, possible: Mask) -> Numbers:
         table, gpus = self._table, self._asked.gpus

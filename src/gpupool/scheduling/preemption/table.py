@@ -11,17 +11,18 @@ from gpupool.model.host import NO_HOST, Host
 from gpupool.scheduling.booking import NOTHING, Booking, footprint
 from gpupool.scheduling.books import Books, BudgetKey
 from gpupool.scheduling.claim import Stage, Tenancy
+from gpupool.scheduling.kinds import Kind, kind_of
 
 Numbers = NDArray[np.float64]
 Indexes = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 NO_CARD = -1
-# The model of a card that takes no tenant.
+# The kind of a card that takes no tenant.
 UNUSABLE = -1
 
 
 class CardRow:
-    MODEL, NOMINAL_MIB, FREE_MIB, FREE_COMPUTE, TENANTS = range(5)
+    KIND, NOMINAL_MIB, FREE_MIB, FREE_COMPUTE, TENANTS = range(5)
 
 
 class TenantRow:
@@ -58,7 +59,7 @@ class Tables:
         self._blocks: dict[str, _Block] = {}
         self._stale: dict[str, None] = {}
         self._table: Table | None = None
-        self.models: dict[str, int] = {}
+        self.kinds: dict[Kind, int] = {}
         # A namespace and a card model; None for the model of a pod that holds no card.
         self.groups: dict[tuple[str, str | None], int] = {}
         self.budgets: dict[BudgetKey | None, int] = {None: 0}
@@ -101,9 +102,9 @@ class Tables:
         return _Block(rooms, tenants, leaving_host)
 
     def _card_column(self, card: Card, booked: Booking) -> tuple[float, ...]:
-        model = self.models.setdefault(card.model, len(self.models)) if card.healthy else UNUSABLE
+        kind = self.kinds.setdefault(kind_of(card), len(self.kinds)) if card.healthy else UNUSABLE
         memory, compute = self._load(booked)
-        return model, card.nominal_mib, card.grantable_mib - memory, 100 - compute, booked.tenants
+        return kind, card.nominal_mib, card.grantable_mib - memory, 100 - compute, booked.tenants
 
     def _tenant_columns(
         self, tenancy: Tenancy, held: dict[int, Booking], cards: tuple[Card, ...]

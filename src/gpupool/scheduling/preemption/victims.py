@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpupool.scheduling.booking import Booking, footprint
 from gpupool.scheduling.books import Books, BudgetKey
-from gpupool.scheduling.charges import amount_of
+from gpupool.scheduling.charges import amount_on
 from gpupool.scheduling.claim import Stage, Tenancy
 
 # Below every PriorityClass: giving up room that is merely held ends no work.
@@ -56,8 +56,8 @@ def victim_of(
         cards = books.ledger.cards(each.node)
         for uuid, booking in footprint(each.grant.containers if each.grant else ()).items():
             bookings[uuid] = bookings[uuid] + booking if uuid in bookings else booking
-            card_mib = next((card.memory_mib for card in cards if card.uuid == uuid), None)
-            microcards += amount_of(booking, card_mib).microcards
+            card = next((card for card in cards if card.uuid == uuid), None)
+            microcards += amount_on(card, booking).microcards
     running = [each.claim for each in members if each.stage is Stage.BOUND]
     cost = Cost(
         max((claim.priority for claim in running), default=NO_PRIORITY),
