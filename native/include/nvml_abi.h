@@ -17,9 +17,12 @@
     X(NVML_ERROR_LIBRARY_NOT_FOUND, 12, "NVML Shared Library Not Found")                                     \
     X(NVML_ERROR_FUNCTION_NOT_FOUND, 13, "Function Not Found")                                               \
     X(NVML_ERROR_GPU_IS_LOST, 15, "GPU is lost")                                                             \
+    X(NVML_ERROR_RESET_REQUIRED, 16, "GPU requires reset")                                                   \
     X(NVML_ERROR_OPERATING_SYSTEM, 17, "GPU access blocked by the operating system")                         \
     X(NVML_ERROR_LIB_RM_VERSION_MISMATCH, 18, "Driver/library version mismatch")                             \
+    X(NVML_ERROR_IN_USE, 19, "In use by another client")                                                     \
     X(NVML_ERROR_MEMORY, 20, "Insufficient Memory")                                                          \
+    X(NVML_ERROR_INSUFFICIENT_RESOURCES, 23, "Insufficient Resources")                                       \
     X(NVML_ERROR_ARGUMENT_VERSION_MISMATCH, 25, "Argument version mismatch")                                 \
     X(NVML_ERROR_UNKNOWN, 999, "Unknown Error")
 
@@ -29,6 +32,8 @@ enum { NVML_RESULTS(NVML_RESULT_ENUMERATOR) };
 typedef int nvmlReturn_t;
 typedef struct nvmlDevice_st *nvmlDevice_t;
 typedef struct nvmlEventSet_st *nvmlEventSet_t;
+typedef struct nvmlGpuInstance_st *nvmlGpuInstance_t;
+typedef struct nvmlComputeInstance_st *nvmlComputeInstance_t;
 
 /* What a versioned struct carries in its first field. */
 #define NVML_VERSION_OF(type, version) ((unsigned)(sizeof(type) | (version) << 24))
@@ -51,6 +56,8 @@ enum {
     NVML_TOPOLOGY_SYSTEM = 50
 };
 enum { NVML_NVLINK_DEVICE_TYPE_GPU = 0, NVML_NVLINK_DEVICE_TYPE_SWITCH = 2 };
+enum { NVML_DEVICE_MIG_ENABLE = 1, NVML_COMPUTE_INSTANCE_ENGINE_PROFILE_SHARED = 0 };
+enum { NVML_GPU_INSTANCE_PROFILE_1_SLICE_REV2 = 9, NVML_COMPUTE_INSTANCE_PROFILE_1_SLICE_REV1 = 7 };
 enum { NVML_FI_DEV_MEMORY_TEMP = 82 };
 enum { NVML_VOLATILE_ECC = 0, NVML_AGGREGATE_ECC = 1 };
 enum {
@@ -140,5 +147,59 @@ typedef struct {
     nvmlReturn_t nvmlReturn;
     unsigned long long value;
 } nvmlFieldValue_t;
+
+typedef struct {
+    unsigned start, size;
+} nvmlGpuInstancePlacement_t;
+
+typedef struct {
+    unsigned start, size;
+} nvmlComputeInstancePlacement_t;
+
+typedef struct {
+    unsigned id, isP2pSupported, sliceCount, instanceCount, multiprocessorCount;
+    unsigned copyEngineCount, decoderCount, encoderCount, jpegCount, ofaCount;
+    unsigned long long memorySizeMB;
+} nvmlGpuInstanceProfileInfo_t;
+
+typedef struct {
+    unsigned version;
+    unsigned id, isP2pSupported, sliceCount, instanceCount, multiprocessorCount;
+    unsigned copyEngineCount, decoderCount, encoderCount, jpegCount, ofaCount;
+    unsigned long long memorySizeMB;
+    char name[96];
+} nvmlGpuInstanceProfileInfo_v2_t;
+
+typedef struct {
+    unsigned id, sliceCount, instanceCount, multiprocessorCount;
+    unsigned sharedCopyEngineCount, sharedDecoderCount, sharedEncoderCount, sharedJpegCount, sharedOfaCount;
+} nvmlComputeInstanceProfileInfo_t;
+
+typedef struct {
+    unsigned version;
+    unsigned id, sliceCount, instanceCount, multiprocessorCount;
+    unsigned sharedCopyEngineCount, sharedDecoderCount, sharedEncoderCount, sharedJpegCount, sharedOfaCount;
+    char name[96];
+} nvmlComputeInstanceProfileInfo_v2_t;
+
+typedef struct {
+    nvmlDevice_t device;
+    unsigned id, profileId;
+    nvmlGpuInstancePlacement_t placement;
+} nvmlGpuInstanceInfo_t;
+
+typedef struct {
+    nvmlDevice_t device;
+    nvmlGpuInstance_t gpuInstance;
+    unsigned id, profileId;
+    nvmlComputeInstancePlacement_t placement;
+} nvmlComputeInstanceInfo_t;
+
+typedef struct {
+    unsigned multiprocessorCount;
+    unsigned sharedCopyEngineCount, sharedDecoderCount, sharedEncoderCount, sharedJpegCount, sharedOfaCount;
+    unsigned gpuInstanceSliceCount, computeInstanceSliceCount;
+    unsigned long long memorySizeMB;
+} nvmlDeviceAttributes_t;
 
 #endif

@@ -31,8 +31,7 @@ API CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
-API CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
-    ENTER_DEVICE(uuid);
+static CUresult tell_uuid(CUuuid *uuid, const struct card_spec *spec) {
     const char *digits = spec->uuid + strlen("GPU-");
     for (size_t index = 0; index < sizeof uuid->bytes; index++, digits += 2) {
         digits += *digits == '-';
@@ -41,8 +40,16 @@ API CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+API CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+    ENTER_DEVICE(uuid);
+    return tell_uuid(uuid, spec);
+}
+
+/* Of an instance, the first version names the card. */
 API CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
-    return cuDeviceGetUuid_v2(uuid, device);
+    ENTER_DEVICE(uuid);
+    const struct compute_instance *instance = &card_of(device)->instance;
+    return tell_uuid(uuid, instance->exists ? &machine->cards[instance->parent].spec : spec);
 }
 
 API CUresult cuDeviceGetPCIBusId(char *bus_id, int length, CUdevice device) {

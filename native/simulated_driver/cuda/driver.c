@@ -112,12 +112,25 @@ static CUresult select_devices(const char *list, const int *cards, int count) {
     }
 }
 
+/* A process that sees an instance gets the first one, and nothing else. */
+static void hold_devices(void) {
+    for (int device = 0; device < device_count; device++)
+        if (card_of(device)->instance.exists) {
+            devices[0].card = devices[device].card;
+            device_count = 1;
+        }
+    machine_lock();
+    for (int device = 0; device < device_count; device++)
+        machine->processes[own_process].holds[devices[device].card] = true;
+    machine_unlock();
+}
+
 static CUresult find_devices(void) {
     REQUIRE_OR(machine_attach() && open_node("nvidiactl", CARD_MAJOR, CONTROL_MINOR) == NODE_OPENS,
                CUDA_ERROR_NO_DEVICE);
     int cards[MAX_CARDS], count = 0;
     for (int card = 0; card < machine->card_count; card++)
-        if (!machine->cards[card].lost && card_opens(card))
+        if (!machine->cards[card].lost && !machine->cards[card].mig.enabled && card_opens(card))
             cards[count++] = card;
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     if (visible)
@@ -125,7 +138,9 @@ static CUresult find_devices(void) {
     for (; !visible && device_count < count; device_count++)
         devices[device_count].card = cards[device_count];
     REQUIRE_OR(device_count, CUDA_ERROR_NO_DEVICE);
-    return open_node("nvidia-uvm", UVM_MAJOR, 0) == NODE_OPENS ? CUDA_SUCCESS : CUDA_ERROR_UNKNOWN;
+    REQUIRE_OR(open_node("nvidia-uvm", UVM_MAJOR, 0) == NODE_OPENS, CUDA_ERROR_UNKNOWN);
+    hold_devices();
+    return CUDA_SUCCESS;
 }
 
 /* As with the real driver, a child forked after cuInit cannot use CUDA, and the descriptors that it inherits

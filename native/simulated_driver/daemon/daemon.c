@@ -1,5 +1,5 @@
 /* What the daemon does to the machine's state. Python calls these, so the layout is declared only in C. */
-#include "../kernel/machine.h"
+#include "../kernel/mig.h"
 #include "cuda_abi.h"
 #include "nvml_abi.h"
 
@@ -38,7 +38,19 @@ API bool daemon_add_card(const struct card_spec *spec, size_t spec_bytes) {
     if (spec_bytes != sizeof *spec || machine->card_count == MAX_CARDS)
         return false;
     machine->cards[machine->card_count++].spec = *spec;
+    machine->physical_count++;
     return true;
+}
+
+API void daemon_enable_mig(int card) {
+    machine->cards[card].mig.enabled = machine->cards[card].mig.pending = true;
+}
+
+/* Comes after every daemon_add_card. */
+API bool daemon_add_instance(int index, int profile, unsigned start) {
+    struct card *card = &machine->cards[index];
+    struct gpu_instance *instance = mig_add_gpu_instance(card, profile, start);
+    return instance && mig_add_compute_instance(card, id_of(instance), card->spec.profiles[profile].slices);
 }
 
 static int free_process(void) {
@@ -82,14 +94,43 @@ static void wake_event_waiters(void) {
     syscall(SYS_futex, &machine->fault_signal, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
 }
 
-static void raise_event(int card, uint64_t type, uint64_t data) {
-    machine->faults[machine->fault_count++ % FAULT_HISTORY] = (struct fault_event){card, type, data};
+static void raise_in_instance(int card, int gpu_instance, uint64_t type, uint64_t data) {
+    machine->faults[machine->fault_count++ % FAULT_HISTORY] =
+        (struct fault_event){card, gpu_instance, type, data};
     wake_event_waiters();
+}
+
+static void raise_event(int card, uint64_t type, uint64_t data) {
+    raise_in_instance(card, -1, type, data);
 }
 
 static void kill_contexts(struct card *card, CUresult result) {
     card->fatal_result = result;
     __atomic_add_fetch(&card->fatal_faults, 1, __ATOMIC_RELEASE);
+    FOR_INSTANCES(each, card) {
+        kill_contexts(each, result);
+    }
+}
+
+static void set_lost(struct card *card, bool lost) {
+    card->lost = lost;
+    FOR_INSTANCES(each, card) {
+        each->lost = lost;
+    }
+}
+
+API bool daemon_has_gpu_instance(int card, int id) {
+    return id < GPU_INSTANCE_IDS && machine->cards[card].mig.gpu_instances[id].exists;
+}
+
+API void daemon_inject_instance_xid(int card, uint32_t xid, int gpu_instance) {
+    machine_lock();
+    raise_in_instance(card, gpu_instance, nvmlEventTypeXidCriticalError, xid);
+    machine_unlock();
+}
+
+API void daemon_inject_passthrough(int card) {
+    machine->cards[card].mig.passed_through = true;
 }
 
 API void daemon_inject_xid(int card, uint32_t xid) {
@@ -112,7 +153,7 @@ API void daemon_inject_ecc(int index) {
 
 API void daemon_inject_lost(int card) {
     machine_lock();
-    machine->cards[card].lost = true;
+    set_lost(&machine->cards[card], true);
     kill_contexts(&machine->cards[card], CUDA_ERROR_UNKNOWN);
     raise_event(card, nvmlEventTypeXidCriticalError, XID_FALLEN_OFF_THE_BUS);
     machine_unlock();
@@ -133,9 +174,19 @@ API void daemon_inject_checkpoint_fails(int card) {
 API void daemon_inject_clear(int index) {
     struct card *card = &machine->cards[index];
     machine_lock();
-    card->lost = card->repair_pending = false;
+    set_lost(card, false);
+    card->repair_pending = card->mig.passed_through = false;
     card->volatile_ecc_errors = 0;
     card->checkpoints = (struct checkpoint_settings){0};
     wake_event_waiters();
     machine_unlock();
+}
+
+API void daemon_inject_reset(int index) {
+    struct card *card = &machine->cards[index];
+    machine_lock();
+    kill_contexts(card, CUDA_ERROR_UNKNOWN);
+    mig_reset(card);
+    machine_unlock();
+    daemon_inject_clear(index);
 }

@@ -1,5 +1,5 @@
 /* Who holds how much of each card's memory, and the cgroup limits on it. */
-#include "machine.h"
+#include "mig.h"
 
 static uint64_t capacity_bytes(int card) {
     const struct card_spec *spec = &machine->cards[card].spec;
@@ -25,9 +25,21 @@ static uint64_t room_bytes(struct memory_view view) {
     return view.total_bytes - view.used_bytes;
 }
 
+/* A GPU instance's compute instances share its memory, and a card's figure covers all its instances. */
+static uint64_t taken_bytes(const struct card *card) {
+    if (!card->instance.exists && !card->mig.enabled)
+        return card->used_bytes;
+    uint64_t bytes = 0;
+    FOR_INSTANCES(each, card->mig.enabled ? card : parent_of(card)) {
+        if (card->mig.enabled || each->instance.gpu_id == card->instance.gpu_id)
+            bytes += each->used_bytes;
+    }
+    return bytes;
+}
+
 /* The card as this process sees it: the size of its tightest limit, and no more free than any allows. */
 static struct memory_view own_view(int card) {
-    struct memory_view view = {capacity_bytes(card), machine->cards[card].used_bytes, false};
+    struct memory_view view = {capacity_bytes(card), taken_bytes(&machine->cards[card]), false};
     for (struct cgroup_limit *limit = machine->limits; limit < machine->limits + machine->limit_count;
          limit++) {
         if (limit->card != card || !is_in_cgroup(&machine->processes[own_process], limit->cgroup))

@@ -1,15 +1,17 @@
 /* How a library reaches the machine: the daemon's socket, then the device nodes. */
-#include "machine.h"
+#include "mig.h"
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -100,16 +102,45 @@ enum node_access open_node(const char *name, unsigned major, unsigned minor) {
         return NODE_MISSING;
     if (machine->device_nodes && (!S_ISCHR(node.st_mode) || node.st_rdev != makedev(major, minor)))
         return NODE_MISSING;
-    int file = open(path, O_RDWR | O_CLOEXEC);
+    int file = open(path, (major == CAPABILITY_MAJOR ? O_RDONLY : O_RDWR) | O_CLOEXEC);
     if (file < 0)
         return errno == ENXIO ? NODE_OPENS : NODE_DENIED;
     close(file);
     return NODE_OPENS;
 }
 
-bool card_opens(int card) {
+static bool capability_opens(unsigned minor) {
+    char name[32];
+    snprintf(name, sizeof name, "nvidia-caps/nvidia-cap%u", minor);
+    return open_node(name, CAPABILITY_MAJOR, minor) == NODE_OPENS;
+}
+
+/* An instance needs its card's node, and one for each of its two levels. */
+bool card_opens(int index) {
+    const struct card *card = &machine->cards[index];
     char name[24];
-    unsigned minor = machine->cards[card].spec.minor;
-    snprintf(name, sizeof name, "nvidia%u", minor);
-    return open_node(name, CARD_MAJOR, minor) == NODE_OPENS;
+    snprintf(name, sizeof name, "nvidia%u", card->spec.minor);
+    if (open_node(name, CARD_MAJOR, card->spec.minor) != NODE_OPENS)
+        return false;
+    return index < machine->physical_count ||
+           (card->instance.exists && capability_opens(compute_instance_minor(card)) &&
+            capability_opens(gpu_instance_minor(parent_of(card), card->instance.gpu_id)));
+}
+
+/* Where plain files stand for the nodes, they alone decide. */
+bool has_capability(unsigned minor) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2];
+    bool administers = machine->device_nodes && syscall(SYS_capget, &header, sets) == 0 &&
+                       sets[0].effective & 1U << CAP_SYS_ADMIN;
+    return administers || capability_opens(minor);
+}
+
+/* In the caller's /dev, so the node's own lacks those of instances that a container has made. */
+void make_capability_node(unsigned minor) {
+    char path[sizeof machine->device_folder + 40];
+    int length = snprintf(path, sizeof path, "%s/nvidia-caps", machine->device_folder);
+    mkdir(path, 0755);
+    snprintf(path + length, sizeof path - length, "/nvidia-cap%u", minor);
+    mknod(path, (machine->device_nodes ? S_IFCHR : S_IFREG) | 0444, makedev(CAPABILITY_MAJOR, minor));
 }

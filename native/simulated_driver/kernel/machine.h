@@ -22,7 +22,9 @@
     } while (0)
 
 enum {
-    MAX_CARDS = 16,
+    MAX_CARDS = 64, /* with their compute instances */
+    MAX_PROFILES = 8,
+    GPU_INSTANCE_IDS = 15,
     MAX_PROCESSES = 1024,
     MAX_SHARES = 1024,
     MAX_LIMITS = 512,
@@ -33,7 +35,14 @@ enum {
 };
 
 /* Device numbers from the range that Linux sets aside for local use. Mirrored in layout.py. */
-enum { CARD_MAJOR = 120, CONTROL_MINOR = 255, UVM_MAJOR = 121 };
+enum { CARD_MAJOR = 120, CONTROL_MINOR = 255, UVM_MAJOR = 121, CAPABILITY_MAJOR = 122 };
+
+/* Mirrored in kernel.py. Its placements are the first multiples of `memory_slices`. */
+struct mig_profile {
+    char name[16];
+    uint32_t kind, id, slices, memory_slices, placements, memory_mib;
+    uint32_t multiprocessors, decoders, jpeg_decoders, optical_flows;
+};
 
 /* Mirrored in kernel.py. */
 struct card_spec {
@@ -43,6 +52,8 @@ struct card_spec {
     uint32_t multiprocessors, threads_per_multiprocessor, capability_major, capability_minor, architecture;
     uint32_t sm_clock_mhz, memory_clock_mhz, memory_bus_bits, l2_cache_kib, idle_watts, limit_watts;
     uint32_t pcie_switch, nvlinks, nvswitch;
+    uint32_t profile_count;
+    struct mig_profile profiles[MAX_PROFILES]; /* the last is the whole card */
 };
 
 /* One process's work on one card. An item is named by its ticket: the value of `submitted` after it. */
@@ -59,8 +70,28 @@ struct checkpoint_settings {
     bool sparse, fail;
 };
 
+struct gpu_instance {
+    bool exists;
+    int card, profile;
+    uint32_t start;
+};
+
+struct mig_state {
+    bool enabled, pending, passed_through;
+    struct gpu_instance gpu_instances[GPU_INSTANCE_IDS];
+};
+
+struct compute_instance {
+    bool exists;
+    int parent, gpu_id, id;
+    uint32_t slices;
+};
+
+/* A card, or past `physical_count` a compute instance. */
 struct card {
     struct card_spec spec;
+    struct mig_state mig;
+    struct compute_instance instance;
     uint64_t used_bytes;
 
     bool lost, repair_pending;
@@ -80,7 +111,8 @@ struct card {
 struct process {
     bool attached;
     uint32_t node_pid, cgroup_count;
-    uint32_t contexts[MAX_CARDS];
+    bool holds[MAX_CARDS], monitors[MAX_CARDS]; /* since cuInit; since nvmlInit */
+    uint32_t contexts[MAX_CARDS], event_sets[MAX_CARDS];
     uint64_t used_bytes[MAX_CARDS], managed_bytes[MAX_CARDS];
     uint64_t cgroups[MAX_CGROUPS];
 };
@@ -98,14 +130,14 @@ struct cgroup_limit {
 };
 
 struct fault_event {
-    int card;
+    int card, gpu_instance; /* -1: the whole card */
     uint64_t type, data;
 };
 
 struct machine {
     pthread_mutex_t lock;
     char driver_version[32], device_folder[4096];
-    int cuda_version, card_count;
+    int cuda_version, card_count, physical_count;
     bool device_nodes, offers_cgroup_limits;
     int process_end, share_end, limit_count; /* no entry at or past these is in use */
     uint64_t share_serial, fault_count, sample_count, sampled_at_ns;
@@ -176,6 +208,9 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit) {
 }
 static inline unsigned by_load(const struct card *card, unsigned idle, unsigned busy) {
     return idle + (busy - idle) * card->utilization_percent / 100;
+}
+static inline const struct mig_profile *whole_profile(const struct card *card) {
+    return &card->spec.profiles[card->spec.profile_count - 1];
 }
 static inline uint64_t cgroup_key(dev_t device, ino_t inode) {
     return (uint64_t)device << 44 ^ inode;

@@ -78,6 +78,10 @@ API nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) {
 
 API nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
     TRY(check_initialized());
+    machine_lock();
+    for (int card = 0; set && card < machine->physical_count; card++)
+        machine->processes[own_process].event_sets[card] -= set->cards[card].types != 0;
+    machine_unlock();
     free(set);
     return NVML_SUCCESS;
 }
@@ -87,8 +91,10 @@ API nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long lon
     if (types & ~SUPPORTED_EVENTS)
         return NVML_ERROR_NOT_SUPPORTED;
     machine_lock();
-    if (!set->cards[device->card].types)
+    if (!set->cards[device->card].types && types) {
         set->cards[device->card].first_fault = machine->fault_count;
+        machine->processes[own_process].event_sets[device->card]++;
+    }
     set->cards[device->card].device = device;
     set->cards[device->card].types |= types;
     machine_unlock();
@@ -101,9 +107,13 @@ static bool take_event(nvmlEventSet_t set, nvmlEventData_t *event) {
     while (set->next_fault < machine->fault_count) {
         uint64_t number = set->next_fault++;
         const struct fault_event *fault = &machine->faults[number % FAULT_HISTORY];
+        bool of_instance = fault->gpu_instance >= 0;
+        if (of_instance && !has_capability(MONITOR_MINOR))
+            continue;
         if (set->cards[fault->card].types & fault->type && number >= set->cards[fault->card].first_fault) {
             *event = (nvmlEventData_t){set->cards[fault->card].device, fault->type, fault->data,
-                                       NOT_A_MIG_INSTANCE, NOT_A_MIG_INSTANCE};
+                                       of_instance ? (unsigned)fault->gpu_instance : NOT_A_MIG_INSTANCE,
+                                       NOT_A_MIG_INSTANCE};
             return true;
         }
     }

@@ -5,26 +5,15 @@
 #include <string.h>
 #include <unistd.h>
 
-enum {
-    BRAND_TESLA = 2,
-    BRAND_NVIDIA = 14,
-    PCI_CLASS_DISPLAY = 3,
-    PCI_SUBCLASS_3D = 2,
-    PCIE_LANES = 16,
-    MIG_INSTANCES = 7
-};
-
-static bool has_mig(const struct card *card) {
-    return card->spec.capability_major >= 8 && card->spec.capability_minor == 0;
-}
+enum { BRAND_TESLA = 2, BRAND_NVIDIA = 14, PCI_CLASS_DISPLAY = 3, PCI_SUBCLASS_3D = 2, PCIE_LANES = 16 };
 
 API nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length) {
-    FIND_CARD(true);
+    FIND_CARD_OR_INSTANCE(true);
     return copy_text(card->spec.name, name, length);
 }
 
 API nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length) {
-    FIND_CARD(true);
+    FIND_CARD_OR_INSTANCE(true);
     return copy_text(card->spec.uuid, uuid, length);
 }
 
@@ -45,8 +34,6 @@ QUERY(nvmlDeviceGetMultiGpuBoard, unsigned, false)
 QUERY(nvmlDeviceGetDisplayMode, int, false)
 QUERY(nvmlDeviceGetDisplayActive, int, false)
 QUERY(nvmlDeviceGetAccountingMode, int, false)
-QUERY(nvmlDeviceIsMigDeviceHandle, unsigned, false)
-QUERY(nvmlDeviceGetMaxMigDeviceCount, unsigned, has_mig(card) ? MIG_INSTANCES : 0)
 /* This is the NUMA node of the card's own memory, which only coherent platforms such as Grace have. */
 QUERY_IF(false, nvmlDeviceGetNumaNodeId, unsigned, 0)
 
@@ -55,20 +42,6 @@ API nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *ma
     *major = (int)card->spec.capability_major;
     *minor = (int)card->spec.capability_minor;
     return NVML_SUCCESS;
-}
-
-API nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned *current, unsigned *pending) {
-    FIND_CARD(current && pending);
-    if (!has_mig(card))
-        return NVML_ERROR_NOT_SUPPORTED;
-    *current = *pending = false;
-    return NVML_SUCCESS;
-}
-
-API nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t device, unsigned index,
-                                                     nvmlDevice_t *instance) {
-    FIND_CARD(instance && index < MIG_INSTANCES);
-    return has_mig(card) ? NVML_ERROR_NOT_FOUND : NVML_ERROR_NOT_SUPPORTED;
 }
 
 API nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci) {

@@ -14,7 +14,8 @@ static nvmlMemory_v2_t read_memory(const struct card *card) {
 }
 
 API nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
-    FIND_CARD(memory);
+    FIND_CARD_OR_INSTANCE(memory);
+    TRY(check_may_monitor(card));
     if (memory->version != NVML_VERSION_OF(nvmlMemory_v2_t, 2))
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     *memory = read_memory(card);
@@ -23,7 +24,8 @@ API nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t
 
 /* The first version counts the driver's reserve as used. */
 API nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory) {
-    FIND_CARD(memory);
+    FIND_CARD_OR_INSTANCE(memory);
+    TRY(check_may_monitor(card));
     nvmlMemory_v2_t detailed = read_memory(card);
     *memory = (nvmlMemory_t){detailed.total, detailed.free, detailed.used + detailed.reserved};
     return NVML_SUCCESS;
@@ -66,7 +68,7 @@ static bool make_room_for_limit(void) {
 }
 
 API nvmlReturn_t nvmlDeviceSetMemoryLimits_v1(nvmlDevice_t device, nvmlSetMemoryLimits_v1_t *wanted) {
-    FIND_CARD(wanted && wanted->nameSpace);
+    FIND_UNDIVIDED_CARD(wanted && wanted->nameSpace);
     uint64_t cgroup, total_bytes = card->spec.memory_mib * MIB;
     TRY(find_cgroup(wanted->nameSpace, &cgroup));
     if (geteuid() != 0)

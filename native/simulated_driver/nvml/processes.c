@@ -8,15 +8,25 @@ static bool has_context(int process, int card) {
     return machine->processes[process].attached && machine->processes[process].contexts[card];
 }
 
-static unsigned list_processes(int card, nvmlProcessInfo_t *list) {
-    unsigned count = 0;
-    machine_lock();
-    machine_sweep();
+static unsigned add_processes(const struct card *card, nvmlProcessInfo_t *list, unsigned count) {
+    unsigned gpu_id = card->instance.exists ? (unsigned)card->instance.gpu_id : NOT_A_MIG_INSTANCE;
+    unsigned compute_id = card->instance.exists ? (unsigned)card->instance.id : NOT_A_MIG_INSTANCE;
     for (int index = 0; index < machine->process_end; index++) {
         const struct process *process = &machine->processes[index];
-        if (has_context(index, card))
-            list[count++] = (nvmlProcessInfo_t){process->node_pid, process->used_bytes[card],
-                                                NOT_A_MIG_INSTANCE, NOT_A_MIG_INSTANCE};
+        if (has_context(index, index_of(card)))
+            list[count++] = (nvmlProcessInfo_t){process->node_pid, process->used_bytes[index_of(card)],
+                                                gpu_id, compute_id};
+    }
+    return count;
+}
+
+/* A process has one instance at most, so the list has room. */
+static unsigned list_processes(const struct card *card, nvmlProcessInfo_t *list) {
+    machine_lock();
+    machine_sweep();
+    unsigned count = card->mig.enabled ? 0 : add_processes(card, list, 0);
+    FOR_INSTANCES(each, card) {
+        count = add_processes(each, list, count);
     }
     machine_unlock();
     return count;
@@ -25,10 +35,11 @@ static unsigned list_processes(int card, nvmlProcessInfo_t *list) {
 /* Each version's entry is a prefix of the next one's. */
 static nvmlReturn_t compute_processes(nvmlDevice_t device, unsigned *count, void *entries,
                                       size_t entry_bytes) {
-    FIND_CARD(count && (entries || !*count));
+    FIND_CARD_OR_INSTANCE(count && (entries || !*count));
+    TRY(check_may_monitor(card));
     nvmlProcessInfo_t list[MAX_PROCESSES];
     unsigned room = *count;
-    *count = list_processes(device->card, list);
+    *count = list_processes(card, list);
     if (*count > room)
         return NVML_ERROR_INSUFFICIENT_SIZE;
     for (unsigned index = 0; index < *count; index++)
@@ -37,7 +48,7 @@ static nvmlReturn_t compute_processes(nvmlDevice_t device, unsigned *count, void
 }
 
 static nvmlReturn_t no_processes(nvmlDevice_t device, unsigned *count) {
-    FIND_CARD(count);
+    FIND_CARD_OR_INSTANCE(count);
     *count = 0;
     return NVML_SUCCESS;
 }
@@ -76,7 +87,7 @@ static bool mean_utilization(int process, int card, uint64_t since_us, nvmlProce
 
 API nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t *samples,
                                                  unsigned *count, unsigned long long since_us) {
-    FIND_CARD(count);
+    FIND_UNDIVIDED_CARD(count);
     unsigned room = samples ? *count : 0, found = 0;
     machine_lock();
     for (int process = 0; process < machine->process_end; process++) {

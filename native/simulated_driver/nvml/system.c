@@ -9,8 +9,15 @@ enum { INTERNAL_TABLE_SLOTS = 512 };
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int users;
-static struct nvmlDevice_st devices[MAX_CARDS];
+static struct nvmlDevice_st devices[MAX_CARDS], instances[MAX_CARDS];
 static unsigned device_count;
+
+static void monitor_devices(bool monitors) {
+    machine_lock();
+    for (unsigned index = 0; index < device_count; index++)
+        machine->processes[own_process].monitors[devices[index].card] = monitors;
+    machine_unlock();
+}
 
 static nvmlReturn_t find_devices(void) {
     if (!machine_attach())
@@ -20,9 +27,12 @@ static nvmlReturn_t find_devices(void) {
     if (control != NODE_OPENS)
         return control == NODE_MISSING ? NVML_ERROR_DRIVER_NOT_LOADED : NVML_ERROR_UNKNOWN;
     device_count = 0;
-    for (int card = 0; card < machine->card_count; card++)
+    for (int card = 0; card < machine->physical_count; card++)
         if (card_opens(card))
             devices[device_count++].card = card;
+    for (int card = 0; card < MAX_CARDS; card++)
+        instances[card].card = card;
+    monitor_devices(true);
     return NVML_SUCCESS;
 }
 
@@ -45,7 +55,8 @@ API nvmlReturn_t nvmlInit(void) {
 API nvmlReturn_t nvmlShutdown(void) {
     pthread_mutex_lock(&start_lock);
     nvmlReturn_t result = check_initialized();
-    users -= result == NVML_SUCCESS;
+    if (result == NVML_SUCCESS && !--users)
+        monitor_devices(false);
     pthread_mutex_unlock(&start_lock);
     return result;
 }
@@ -61,6 +72,25 @@ nvmlReturn_t find_card(nvmlDevice_t device, bool arguments_valid, struct card **
         return NVML_ERROR_INVALID_ARGUMENT;
     *card = &machine->cards[device->card];
     return (*card)->lost ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+}
+
+nvmlReturn_t find_card_or_instance(nvmlDevice_t device, bool arguments_valid, struct card **card) {
+    uintptr_t offset = (uintptr_t)device - (uintptr_t)instances;
+    if (offset >= sizeof instances || offset % sizeof *instances)
+        return find_card(device, arguments_valid, card);
+    TRY(check_initialized());
+    *card = &machine->cards[device->card];
+    if (!(*card)->instance.exists || !arguments_valid)
+        return NVML_ERROR_INVALID_ARGUMENT;
+    return (*card)->lost ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+}
+
+/* NULL for a card that this process cannot open. */
+nvmlDevice_t handle_of(const struct card *card) {
+    for (unsigned index = 0; index < device_count; index++)
+        if (devices[index].card == index_of(card))
+            return &devices[index];
+    return card->instance.exists ? &instances[index_of(card)] : NULL;
 }
 
 nvmlReturn_t copy_text(const char *text, char *buffer, unsigned length) {
@@ -134,6 +164,14 @@ API nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *handl
     for (unsigned index = 0; index < device_count; index++)
         if (strcasecmp(uuid, machine->cards[devices[index].card].spec.uuid) == 0)
             return nvmlDeviceGetHandleByIndex_v2(index, handle);
+    for (struct card *each = machine->cards; each < machine->cards + machine->card_count; each++)
+        if (each->instance.exists && strcasecmp(uuid, each->spec.uuid) == 0 && handle_of(parent_of(each)) &&
+            may_see_instance(each)) {
+            nvmlDevice_t device = handle_of(each);
+            FIND_CARD_OR_INSTANCE(handle);
+            *handle = device;
+            return NVML_SUCCESS;
+        }
     return NVML_ERROR_NOT_FOUND;
 }
 

@@ -6,7 +6,7 @@ enum { GPU_UTILIZATION_SAMPLES = 1, VALUE_TYPE_UNSIGNED_INT = 1 };
 enum { CODEC_PERIOD_US = 167000, NARROWEST_HBM_BITS = 4096 };
 
 API nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates) {
-    FIND_CARD(rates);
+    FIND_UNDIVIDED_CARD(rates);
     *rates = (nvmlUtilization_t){.gpu = card->utilization_percent};
     return NVML_SUCCESS;
 }
@@ -14,7 +14,7 @@ API nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilizat
 /* Nothing here encodes or decodes video. */
 API nvmlReturn_t nvmlDeviceGetEncoderUtilization(nvmlDevice_t device, unsigned *percent,
                                                  unsigned *period_us) {
-    FIND_CARD(percent && period_us);
+    FIND_UNDIVIDED_CARD(percent && period_us);
     *percent = 0;
     *period_us = CODEC_PERIOD_US;
     return NVML_SUCCESS;
@@ -34,7 +34,7 @@ struct sample {
 /* Oldest first. With no buffer, the count is the most that there can be. */
 API nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, int type, unsigned long long since_us,
                                       int *value_type, unsigned *count, struct sample *samples) {
-    FIND_CARD(value_type && count);
+    FIND_UNDIVIDED_CARD(value_type && count);
     if (type != GPU_UTILIZATION_SAMPLES)
         return NVML_ERROR_NOT_SUPPORTED;
     *value_type = VALUE_TYPE_UNSIGNED_INT;

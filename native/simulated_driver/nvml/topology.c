@@ -20,7 +20,7 @@ API nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t device, nvmlDe
 static int direct_peer(int card, unsigned link) {
     int step = 1 + link % (CARDS_PER_BOARD - 1);
     int peer = card - card % CARDS_PER_BOARD + (card + step) % CARDS_PER_BOARD;
-    bool present = peer < machine->card_count &&
+    bool present = peer < machine->physical_count &&
                    machine->cards[peer].spec.pci_device_id == machine->cards[card].spec.pci_device_id;
     return present ? peer : NO_PEER;
 }

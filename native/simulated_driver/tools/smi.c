@@ -94,10 +94,25 @@ static struct text show(nvmlDevice_t device, const char *name) {
     return text;
 }
 
+static void print_instances(nvmlDevice_t device) {
+    nvmlDevice_t instance;
+    for (unsigned index = 0;
+         NVML(nvmlDeviceGetMigDeviceHandleByIndex, (nvmlDevice_t, unsigned, nvmlDevice_t *), device, index,
+              &instance) == NVML_SUCCESS;
+         index++) {
+        struct text name = show(instance, "name");
+        const char *profile = strstr(name.value, "MIG ");
+        printf("  %-15s Device %2u: (UUID: %s)\n", profile ? profile : "MIG", index,
+               show(instance, "uuid").value);
+    }
+}
+
 static void print_list(void) {
-    for (nvmlDevice_t *device = devices; device < devices + device_count; device++)
+    for (nvmlDevice_t *device = devices; device < devices + device_count; device++) {
         printf("GPU %s: %s (UUID: %s)\n", show(*device, "index").value, show(*device, "name").value,
                show(*device, "uuid").value);
+        print_instances(*device);
+    }
 }
 
 static void print_processes(nvmlDevice_t device) {

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 import msgspec
 
 from gpupool.errors import GpupoolError
+from gpupool.simulated_driver import mig
 
 MAX_CARDS = 16
+MAX_CARDS_AND_INSTANCES = 64  # mirrored in kernel/machine.h
 CARDS_PER_SWITCH = 2
 FEWEST_CARDS_ON_TWO_SOCKETS = 4
 PASCAL, VOLTA, TURING, AMPERE, HOPPER = 4, 5, 6, 7, 9  # NVML's numbers
@@ -38,6 +40,8 @@ class CardModel(msgspec.Struct, frozen=True):
     pcie_generation: int
     nvlinks: int = 0
     nvswitch: bool = False
+    mig_profiles: tuple[mig.MigProfile, ...] = ()
+    instances: tuple[mig.Instance, ...] | None = None  # that it starts with; None: MIG is off
 
 
 MODELS = {
@@ -126,6 +130,28 @@ MODELS = {
         pci_subsystem_id=0x148210DE,
         pcie_generation=4,
     ),
+    "A30": CardModel(
+        name="NVIDIA A30",
+        memory_mib=24576,
+        reserved_mib=328,
+        context_mib=256,
+        bar1_mib=32768,
+        multiprocessors=56,
+        threads_per_multiprocessor=2048,
+        capability_major=8,
+        capability_minor=0,
+        architecture=AMPERE,
+        sm_clock_mhz=1440,
+        memory_clock_mhz=1215,
+        memory_bus_bits=3072,
+        l2_cache_kib=24576,
+        idle_watts=28,
+        limit_watts=165,
+        pci_device_id=0x20B710DE,
+        pci_subsystem_id=0x153210DE,
+        pcie_generation=4,
+        mig_profiles=mig.A30_PROFILES,
+    ),
     "A100": CardModel(
         name="NVIDIA A100-SXM4-80GB",
         memory_mib=81920,
@@ -148,6 +174,7 @@ MODELS = {
         pcie_generation=4,
         nvlinks=12,
         nvswitch=True,
+        mig_profiles=mig.A100_PROFILES,
     ),
     "H100": CardModel(
         name="NVIDIA H100 80GB HBM3",
@@ -171,6 +198,7 @@ MODELS = {
         pcie_generation=5,
         nvlinks=18,
         nvswitch=True,
+        mig_profiles=mig.H100_PROFILES,
     ),
 }
 
@@ -185,25 +213,29 @@ class InstalledCard(msgspec.Struct, frozen=True):
 
 
 def parse_cards(spec: str) -> tuple[CardModel, ...]:
-    """Reads `T4`, `2xT4` or `1xT4,1xA100`; `0` and `none` mean no card."""
+    """Reads `T4`, `2xT4`, `1xT4,1xA100` or `H100:7x1g.10gb`; `0` and `none` mean no card."""
     if spec.strip().lower() in ("0", "none"):
         return ()
     cards: list[CardModel] = []
     for part in spec.split(","):
-        match = re.fullmatch(r"(?:([0-9]{1,6})X)?(\w+)", part.strip().upper())
+        match = re.fullmatch(r"(?:([0-9]{1,6})X)?(\w+)(?::(.*))?", part.strip().upper())
         if not match or match[2] not in MODELS:
             raise GpupoolError(
                 f"{part.strip()!r} names no simulated card. Write a model or COUNTxMODEL, as in 2xT4 or "
                 f"1xT4,1xA100. The models are {', '.join(MODELS)}."
             )
-        cards += [MODELS[match[2]]] * int(match[1] or 1)
-        _check_count(len(cards))
+        model = MODELS[match[2]]
+        if match[3] is not None:
+            instances = mig.parse_instances(match[3].lower(), match[2], model.mig_profiles)
+            model = msgspec.structs.replace(model, instances=instances)
+        cards += [model] * int(match[1] or 1)
+        _check_count(cards)
     return tuple(cards)
 
 
 def install_cards(models: Sequence[CardModel], machine: str) -> tuple[InstalledCard, ...]:
     """Minor numbers are the indexes shifted by one, as on some real hosts, to catch code that mixes them."""
-    _check_count(len(models))
+    _check_count(models)
     switches = math.ceil(len(models) / CARDS_PER_SWITCH)
     sockets = 2 if len(models) >= FEWEST_CARDS_ON_TWO_SOCKETS else 1
     return tuple(
@@ -219,10 +251,14 @@ def install_cards(models: Sequence[CardModel], machine: str) -> tuple[InstalledC
     )
 
 
-def _check_count(count: int) -> None:
-    if count > MAX_CARDS:
+def _check_count(models: Sequence[CardModel]) -> None:
+    if (count := len(models)) > MAX_CARDS:
         raise GpupoolError(
             f"a simulated machine holds at most {MAX_CARDS} cards, not {count}. Ask for fewer."
+        )
+    if count + sum(len(model.instances or ()) for model in models) > MAX_CARDS_AND_INSTANCES:
+        raise GpupoolError(
+            f"a simulated machine holds at most {MAX_CARDS_AND_INSTANCES} cards and instances. Ask for fewer."
         )
 
 

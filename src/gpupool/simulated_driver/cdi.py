@@ -1,6 +1,6 @@
 """The CDI spec, in the shape that `nvidia-ctk cdi generate` writes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,15 @@ def cdi_spec(
     cards: Sequence[InstalledCard], common_nodes: Sequence[str], libraries: Sequence[Path]
 ) -> dict[str, Any]:
     folder = libraries[0].parent
+    # A card in MIG mode is named only through its instances.
+    whole = {str(index): card for index, card in enumerate(cards) if card.model.instances is None}
     return {
         "cdiVersion": "0.5.0",
         "kind": "nvidia.com/gpu",
         "devices": [
-            *(_device(str(index), [card]) for index, card in enumerate(cards)),
-            *(_device(card.uuid, [card]) for card in cards),
+            *(_device(index, [card]) for index, card in whole.items()),
+            *(_device(card.uuid, [card]) for card in whole.values()),
+            *_instance_devices(cards),
             *([_device("all", cards)] if cards else []),
         ],
         "containerEdits": {
@@ -38,11 +41,17 @@ def cdi_spec(
     }
 
 
-def _device(name: str, cards: Sequence[InstalledCard]) -> dict[str, Any]:
-    return {
-        "name": name,
-        "containerEdits": {"deviceNodes": [{"path": f"/dev/nvidia{card.minor}"} for card in cards]},
-    }
+def _instance_devices(cards: Sequence[InstalledCard]) -> Iterator[dict[str, Any]]:
+    for index, card in enumerate(cards):
+        for position, instance in enumerate(card.model.instances or ()):
+            for name in (f"{index}:{position}", instance.uuid(card.uuid)):
+                yield _device(name, [card], instance.capability_minors(card.minor))
+
+
+def _device(name: str, cards: Sequence[InstalledCard], capabilities: Sequence[int] = ()) -> dict[str, Any]:
+    paths = [f"/dev/nvidia{card.minor}" for card in cards]
+    paths += [f"/dev/nvidia-caps/nvidia-cap{minor}" for minor in capabilities]
+    return {"name": name, "containerEdits": {"deviceNodes": [{"path": path} for path in paths]}}
 
 
 def _hook(*arguments: str) -> dict[str, Any]:

@@ -7,16 +7,19 @@ from gpupool.errors import GpupoolError
 from gpupool.simulated_driver.connection import ask
 
 FAULTS = (
-    "xid:NUMBER (as in xid:79), ecc, lost, checkpoint:MIB_PER_S, checkpoint:sparse, checkpoint:fails or clear"
+    "xid:NUMBER (as in xid:79), xid:NUMBER@GPU_INSTANCE, ecc, lost, checkpoint:MIB_PER_S, checkpoint:sparse, "
+    "checkpoint:fails, passthrough, reset or clear"
 )
 
 
 def parse_fault(fault: str) -> tuple[str, tuple[int, ...]]:
     """The fault's kind and its arguments."""
-    if fault in ("ecc", "lost", "clear"):
+    if fault in ("ecc", "lost", "passthrough", "reset", "clear"):
         return fault, ()
     if match := re.fullmatch(r"xid:([1-9][0-9]{0,2})", fault):
         return "xid", (int(match[1]),)
+    if match := re.fullmatch(r"xid:([1-9][0-9]{0,2})@([0-9]{1,2})", fault):
+        return "instance_xid", (int(match[1]), int(match[2]))
     if fault in ("checkpoint:sparse", "checkpoint:fails"):
         return fault.replace(":", "_"), ()
     if match := re.fullmatch(r"checkpoint:([1-9][0-9]{0,8})", fault):

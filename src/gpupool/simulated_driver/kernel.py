@@ -11,6 +11,7 @@ from gpupool.assets import native_dir
 from gpupool.errors import GpupoolError
 from gpupool.simulated_driver.cards import InstalledCard
 from gpupool.simulated_driver.layout import RELEASES, MachineDescription
+from gpupool.simulated_driver.mig import MigProfile
 
 _SPEC_NUMBERS = """
     minor pci_bus numa_node pci_device_id pci_subsystem_id pcie_generation
@@ -19,6 +20,16 @@ _SPEC_NUMBERS = """
     sm_clock_mhz memory_clock_mhz memory_bus_bits l2_cache_kib idle_watts limit_watts
     pcie_switch nvlinks nvswitch
 """
+_MAX_PROFILES = 8
+
+
+class _Profile(ctypes.Structure):
+    """`struct mig_profile` in kernel/machine.h."""
+
+    _fields_ = (
+        ("name", ctypes.c_char * 16),
+        *((name, ctypes.c_uint32) for name in MigProfile.__struct_fields__[1:]),
+    )
 
 
 class _CardSpec(ctypes.Structure):
@@ -28,6 +39,8 @@ class _CardSpec(ctypes.Structure):
         ("name", ctypes.c_char * 64),
         ("uuid", ctypes.c_char * 48),
         *((name, ctypes.c_uint32) for name in _SPEC_NUMBERS.split()),
+        ("profile_count", ctypes.c_uint32),
+        ("profiles", _Profile * _MAX_PROFILES),
     )
 
 
@@ -37,7 +50,8 @@ class Kernel:
     def __init__(self, root: Path, description: MachineDescription) -> None:
         self._library = ctypes.CDLL(str(native_dir("simulated_driver") / "libdaemon.so"))
         self._library.daemon_state_bytes.restype = ctypes.c_uint64
-        self._library.daemon_create.restype = self._library.daemon_add_card.restype = ctypes.c_bool
+        for name in ("create", "add_card", "add_instance", "has_gpu_instance"):
+            getattr(self._library, f"daemon_{name}").restype = ctypes.c_bool
         self.state_bytes: int = self._library.daemon_state_bytes()
         self.card_count = len(description.cards)
         self.state_file = _memory_file()
@@ -52,13 +66,26 @@ class Kernel:
         )
         if not created or not all(self._add_card(card) for card in description.cards):
             raise GpupoolError("cannot create the simulated driver's state. Lift any `ulimit -f` or `-v`.")
+        for index, card in enumerate(description.cards):
+            self._add_instances(index, card)
 
     def _add_card(self, card: InstalledCard) -> bool:
         values = msgspec.structs.asdict(card.model) | msgspec.structs.asdict(card)
         spec = _CardSpec(
             card.model.name.encode(), card.uuid.encode(), *(values[name] for name in _SPEC_NUMBERS.split())
         )
+        spec.profile_count = len(card.model.mig_profiles)
+        for index, profile in enumerate(card.model.mig_profiles):
+            spec.profiles[index] = _Profile(profile.name.encode(), *msgspec.structs.astuple(profile)[1:])
         return bool(self._library.daemon_add_card(ctypes.byref(spec), ctypes.c_size_t(ctypes.sizeof(spec))))
+
+    def _add_instances(self, index: int, card: InstalledCard) -> None:
+        if card.model.instances is not None:
+            self._library.daemon_enable_mig(index)
+        for instance in card.model.instances or ():
+            profile = card.model.mig_profiles.index(instance.profile)
+            if not self._library.daemon_add_instance(index, profile, instance.start):
+                raise GpupoolError(f"card {index} has no room for its {instance.profile.name} instance.")
 
     def open_liveness_file(self) -> int:
         return os.open(f"/proc/self/fd/{self.state_file}", os.O_RDWR)
@@ -75,6 +102,8 @@ class Kernel:
         self._library.daemon_sample()
 
     def inject(self, card: int, kind: str, arguments: Sequence[int]) -> None:
+        if kind == "instance_xid" and not self._library.daemon_has_gpu_instance(card, arguments[1]):
+            raise GpupoolError(f"card {card} has no GPU instance {arguments[1]}. Its GpuNode lists the IDs.")
         self._library[f"daemon_inject_{kind}"](card, *arguments)
 
 

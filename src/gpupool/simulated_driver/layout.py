@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import stat
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import yaml
 from gpupool.assets import native_dir
 from gpupool.errors import GpupoolError
 from gpupool.files import write_atomically
+from gpupool.simulated_driver import mig
 from gpupool.simulated_driver.cards import CardModel, InstalledCard, install_cards
 from gpupool.simulated_driver.cdi import cdi_spec
 from gpupool.simulated_driver.connection import SOCKET
@@ -30,9 +32,10 @@ RELEASES = {
 }
 LIBRARY_DIR = Path("usr/lib") / f"{platform.machine()}-linux-gnu"
 DESCRIPTION = Path("etc/gpupool-simulated-driver.json")
+MIG_MINORS = Path("proc/driver/nvidia-caps/mig-minors")
 
 # Linux sets majors 120 to 127 aside for local use. Mirrored in kernel/machine.h.
-CARD_MAJOR, UVM_MAJOR = 120, 121
+CARD_MAJOR, UVM_MAJOR, CAPABILITY_MAJOR = 120, 121, 122
 COMMON_NODES = {
     "nvidiactl": (CARD_MAJOR, 255),
     "nvidia-uvm": (UVM_MAJOR, 0),
@@ -81,6 +84,8 @@ def install_driver(
         _write(root / "usr/bin/nvidia-smi", (nvidia_smi or built / "nvidia-smi").read_bytes(), 0o755)
         _write(root / "usr/bin/nvidia-cdi-hook", (built / "nvidia-cdi-hook").read_bytes(), 0o755)
         _install_nodes(root / "dev", nodes, device_nodes)
+        if any(card.mig_profiles for card in cards):
+            _install_capabilities(root, description)
         spec = cdi_spec(description.cards, list(COMMON_NODES), libraries)
         _write(root / "etc/cdi/nvidia.yaml", yaml.safe_dump(spec, explicit_start=True).encode())
         _write(root / DESCRIPTION, msgspec.json.encode(description))
@@ -111,7 +116,18 @@ def _install_library(source: Path, folder: Path, name: str, version: str) -> Non
         (folder / link).symlink_to(target)
 
 
-def _install_nodes(folder: Path, nodes: dict[str, tuple[int, int]], real: bool) -> None:
+def _install_capabilities(root: Path, description: MachineDescription) -> None:
+    minors, folder = [mig.CONFIG_MINOR, mig.MONITOR_MINOR], root / "dev/nvidia-caps"
+    for card in description.cards:
+        minors += [each for one in card.model.instances or () for each in one.capability_minors(card.minor)]
+    shutil.rmtree(folder, ignore_errors=True)
+    nodes = {f"nvidia-cap{minor}": (CAPABILITY_MAJOR, minor) for minor in minors}
+    _install_nodes(folder, nodes, description.device_nodes, 0o444)
+    (folder / f"nvidia-cap{mig.CONFIG_MINOR}").chmod(0o400)
+    _write(root / MIG_MINORS, mig.minors_table(len(description.cards)).encode())
+
+
+def _install_nodes(folder: Path, nodes: dict[str, tuple[int, int]], real: bool, mode: int = 0o666) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, numbers in nodes.items():
         path = folder / name
@@ -120,4 +136,4 @@ def _install_nodes(folder: Path, nodes: dict[str, tuple[int, int]], real: bool) 
             os.mknod(path, stat.S_IFCHR, os.makedev(*numbers))
         else:
             path.touch()
-        path.chmod(0o666)
+        path.chmod(mode)
