@@ -9,3 +9,9 @@ kubeVersion: ">=1.30.0-0"
 keywords: [gpu, nvidia, scheduling]
 annotations:
   artifacthub.io/license: Apache-2.0
+  catalog.cattle.io/display-name: gpupool
+  catalog.cattle.io/namespace: gpupool-system
+  catalog.cattle.io/release-name: gpupool
+  catalog.cattle.io/os: linux
+  catalog.cattle.io/kube-version: ">=1.30.0-0"
+  charts.openshift.io/name: gpupool

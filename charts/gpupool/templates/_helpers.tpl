@@ -44,10 +44,9 @@ labels: {{- include "gpupool.labels" (index . 0) | nindent 2 }}
 {{- if ne (toString .Values.monitoring.serviceMonitors.enabled) "false" }}{{ include "gpupool.isOpenShift" . }}{{ end -}}
 {{- end }}
 
-{{/* The registry that stands in for all others, or nothing. Rancher passes its own under global.cattle. */}}
+{{/* The registry that stands in for all others, or nothing. Not Rancher's own default, which may hold only Rancher's images. */}}
 {{- define "gpupool.registry" -}}
-{{- $global := .Values.global | default dict -}}
-{{- $global.registry | default (dig "cattle" "systemDefaultRegistry" "" $global) | default "" | trimSuffix "/" -}}
+{{- (.Values.global).registry | default "" | trimSuffix "/" -}}
 {{- end }}
 
 {{/* Root and an image. Every image goes through this, or through its twin in model/images.py. */}}

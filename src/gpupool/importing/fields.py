@@ -47,7 +47,7 @@ class Fields:
             if not isinstance(node, list if isinstance(step, int) else dict):
                 self._refuse(path[:depth], "must be a mapping")
                 return None
-            node = node[step] if isinstance(step, int) else node.get(step)
+            node = node.get(step) if isinstance(node, dict) else node[int(step)]
         return node
 
     def take(self, name: Name, kind: str | Schema) -> Any:
@@ -93,7 +93,10 @@ class Fields:
         self.leave_rest({})
         for duplicate in self.document.duplicates:
             if duplicate.earlier != duplicate.later:
-                place = self._place(duplicate.path, duplicate.earlier_line)
+                # No deeper than it was listed, as the keys below may be parts of a secret.
+                parents = (duplicate.path[:depth] for depth in range(1, len(duplicate.path)))
+                path = next((each for each in parents if each in self._settled), duplicate.path)
+                place = self._place(path, duplicate.earlier_line)
                 self.outcome.left_behind.setdefault(OVERRIDDEN, []).append(place)
 
     def refuse(self, name: Name, problem: str) -> None:

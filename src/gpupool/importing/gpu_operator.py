@@ -66,10 +66,9 @@ def import_operator_settings(spec: Fields) -> None:
         spec.leave(f"{_UPGRADES}.maxUnavailable", _NO_BOUND)
     for part in ("driver", "toolkit"):
         _withhold_secrets(spec.under(part))
+        _import_image(spec.under(part), f"pool.{part}")
     for name, target in CARRIED.items():
         spec.carry(name, target)
-    for part in ("driver", "toolkit"):
-        _import_image(spec.under(part), f"pool.{part}")
     _import_driver(spec.under("driver"))
     if spec.take("platform.openshift", "boolean"):
         spec.put("platform", "openshift", source="platform.openshift")
@@ -119,7 +118,7 @@ def _import_image(part: Fields, target: str) -> None:
 
 
 def _import_driver(driver: Fields) -> None:
-    if driver.take("useOpenKernelModules", "boolean"):
+    if not driver.get("kernelModuleType") and driver.take("useOpenKernelModules", "boolean"):
         driver.put("pool.driver.kernelModuleType", "open", source="useOpenKernelModules")
     licensing = driver.under("licensingConfig")
     if holders := [name for name in ("secretName", "configMapName") if licensing.get(name)]:

@@ -72,6 +72,7 @@ REASONS = {
         "GPU Operator."
     ),
     "driver.nvidiaDriverCRD": _OWN_POD,
+    "driver.useOpenKernelModules": Reason("kernelModuleType overrides it, as in the GPU Operator."),
     "driver.manager.env": action("gpupool has no driver manager. Set the GpuPool's upgrade.drain instead."),
     "driver.manager": _OWN_POD,
     "driver.*Probe": Reason(

@@ -32,6 +32,9 @@ async def clean_up(
     sweep = _Sweep(api, namespace, say, dry_run)
     if not dry_run:
         await _refuse_while_installed(api)
+    # First, since the controller may have put the agent's back while Helm was deleting it.
+    await sweep.delete_each("DaemonSet", f"/apis/apps/v1/namespaces/{namespace}/daemonsets", OURS)
+    if not dry_run:
         await sweep.wait_for_writers()
     await sweep.delete_objects()
     await sweep.retire_pool()
@@ -71,20 +74,18 @@ class _Sweep:
                 while await self._list(f"{self._core}/pods", WRITERS):  # noqa: ASYNC110
                     await asyncio.sleep(POLL_S)
 
+    async def delete_each(self, kind: str, path: str, selector: str) -> None:
+        with self._noting_failure(f"listing each {kind}"):
+            for item in filter(_is_ours_to_delete, await self._list(path, selector)):
+                await self._delete(kind, path, item.metadata.name)
+
     async def delete_objects(self) -> None:
         leases = leases_path(self._namespace)
-        collections = (
-            ("DaemonSet", f"/apis/apps/v1/namespaces/{self._namespace}/daemonsets", OURS),
-            ("Pod", f"{self._core}/pods", OURS),
-            ("ConfigMap", f"{self._core}/configmaps", OURS),
-            ("RuntimeClass", "/apis/node.k8s.io/v1/runtimeclasses", OURS),
-            ("Lease", leases, OURS),
-            ("GpuNode", GPU_NODES, ""),
-        )
-        for kind, path, selector in collections:
-            with self._noting_failure(f"listing each {kind}"):
-                for item in filter(_is_ours_to_delete, await self._list(path, selector)):
-                    await self._delete(kind, path, item.metadata.name)
+        await self.delete_each("Pod", f"{self._core}/pods", OURS)
+        await self.delete_each("ConfigMap", f"{self._core}/configmaps", OURS)
+        await self.delete_each("RuntimeClass", "/apis/node.k8s.io/v1/runtimeclasses", OURS)
+        await self.delete_each("GpuNode", GPU_NODES, "")
+        await self.delete_each("Lease", leases, OURS)
         # kube-scheduler makes this one, with no labels.
         with self._noting_failure("Lease gpupool-scheduler"):
             await self._api.get(f"{leases}/gpupool-scheduler", Object)
