@@ -189,6 +189,8 @@ agent:
     # How long a card stays out after an Xid. Doubles with each relapse.
     recoverySeconds: 120
     ignoredXids: []
+  # Layouts that a node's nvidia.com/mig.config label can name, as under `mig-configs` in mig-parted's file.
+  migConfigs: {}
   priorityClassName: system-node-critical
   resources:
     requests: {cpu: 50m, memory: 128Mi}

@@ -1,6 +1,6 @@
 {{- include "gpupool.defaults" . -}}
 {{- $agent := .Values.agent }}
-{{- $settings := pick $agent "driverDelivery" "driverRoot" "kubeletDir" "stateDir" "health" }}
+{{- $settings := pick $agent "driverDelivery" "driverRoot" "kubeletDir" "stateDir" "health" "migConfigs" }}
 {{- $_ := set $settings "computeMode" .Values.limits.computeMode }}
 {{- $_ = set $settings "watchdog" (omit .Values.limits.watchdog "policy") }}
 {{- $_ = set $settings "elastic" .Values.elastic }}

@@ -65,7 +65,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  - {apiGroups: [gpupool.io], resources: [gpunodes], verbs: [create, patch]}
+  - {apiGroups: [gpupool.io], resources: [gpunodes], verbs: [get, create, patch]}
   # The kubelet's list of pods. Before 1.33 it has no right of its own.
   - {apiGroups: [""], resources: [nodes/pods], verbs: [get]}
   {{- if or .Values.agent.oldKubelets (semverCompare "<1.33.0-0" .Capabilities.KubeVersion.Version) }}

@@ -88,6 +88,10 @@ class Allocator:
             raise GpupoolError(
                 f"CardMissing: this node no longer has {', '.join(absent)}. Create the pod again."
             )
+        if any(
+            self._machine.facts[share.uuid].card_uuid in self._machine.in_flux for share in container.cards
+        ):
+            raise GpupoolError("CardMissing: its card is being reshaped. Create the pod again.")
         request = stored.decode(pod.metadata.annotations.get(REQUEST_ANNOTATION, ""), Request)
         cards = {uuid: self._machine.card(uuid) for uuid in self._machine.facts}
         edits = self.delivery.edits([self._machine.facts[share.uuid] for share in container.cards])

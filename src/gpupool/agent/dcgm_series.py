@@ -39,10 +39,12 @@ def dcgm_labels(node: str, driver_version: str, facts: CardFacts, usage: CardUsa
     holder = usage.tenants[0] if usage.mode is CardMode.WHOLE and usage.tenants else None
     return labels(
         gpu=facts.index,
-        UUID=facts.uuid,
+        UUID=facts.card_uuid,
         pci_bus_id=facts.pci_address.upper().zfill(len("00000000:00:00.0")),
         device=f"nvidia{facts.minor}",
         modelName=facts.model,
+        GPU_I_PROFILE=facts.mig and facts.mig.gpu_profile,
+        GPU_I_ID=facts.mig and facts.mig.gpu_instance_id,
         # dcgm-exporter has renamed this label, and dashboards of both kinds are in use.
         Hostname=node,
         hostname=node,

@@ -17,8 +17,9 @@ from gpupool.agent.driver_files import (
     OPTIONAL_DEVICES,
     DriverFiles,
 )
+from gpupool.agent.mig.capabilities import capability_nodes
 from gpupool.agent.nvml import CardFacts
-from gpupool.agent.settings import Delivery
+from gpupool.agent.settings import AgentSettings, Delivery
 from gpupool.errors import GpupoolError
 from gpupool.model.names import VISIBLE_DEVICES_VARIABLE
 from gpupool.shim import Mount
@@ -30,6 +31,10 @@ CDI_DIRS = ("/etc/cdi", "/run/cdi")
 TOOLKIT_CONFIGS = (
     "/etc/nvidia-container-runtime/config.toml",
     "/usr/local/nvidia/toolkit/.config/nvidia-container-runtime/config.toml",
+)
+# k3s and RKE2 bring their own containerd, whose version ends in -k3sN, and write its config themselves.
+RANCHER_CONFIGS = tuple(
+    f"/var/lib/rancher/{name}/agent/etc/containerd/config.toml" for name in ("rke2", "k3s")
 )
 # The loader searches the first in Debian's and Ubuntu's images, and the second in Red Hat's.
 CONTAINER_LIBRARY_DIRS = (MULTIARCH_DIR, "/usr/lib64")
@@ -64,6 +69,7 @@ class DriverDelivery:
     files: DriverFiles
     driver_version: str
     method: Delivery
+    state_dir: Path = Path(AgentSettings().state_dir)
 
     @property
     def library_dirs(self) -> tuple[str, ...]:
@@ -79,15 +85,29 @@ class DriverDelivery:
             node = self.files.device_dir / name
             if name not in OPTIONAL_DEVICES or self.files.here(node).exists():
                 edits.device_nodes[f"/dev/{name}"] = node
+        for instance in filter(None, (card.mig for card in cards)):
+            edits.device_nodes |= capability_nodes(self.files, self.state_dir, instance)
         if self.method is Delivery.RUNTIME:
             edits.variables[VISIBLE_DEVICES_VARIABLE] = ",".join(card.uuid for card in cards)
-        elif self.method is Delivery.CDI:
+        elif self.method is Delivery.CDI and self._cdi_is_current(cards, edits):
             edits.cdi_devices = [f"{CDI_KIND}={card.uuid}" for card in cards]
         else:
             edits.mounts = list(self._driver_mounts())
             # Triton, and so torch.compile and vLLM, would look in the loader's cache, which nothing updates.
             edits.variables["TRITON_LIBCUDA_PATH"] = CONTAINER_LIBRARY_DIRS[0]
         return edits
+
+    def _cdi_is_current(self, cards: Sequence[CardFacts], edits: Edits) -> bool:
+        """A spec from before a card was reshaped lacks its instances, or names nodes that are not theirs."""
+        if not any(card.mig_capable for card in cards):
+            return True
+        on_node = {
+            path for path, source in edits.device_nodes.items() if self.state_dir not in source.parents
+        }
+        return any(
+            all(card.uuid in spec and _capabilities(spec[card.uuid]) <= on_node for card in cards)
+            for spec in _current_specs(self.files)
+        )
 
     def _driver_mounts(self) -> Iterator[Mount]:
         for library, major in LIBRARIES.items():
@@ -139,21 +159,36 @@ def _runtime_reads_cdi(files: DriverFiles, runtime: str) -> bool:
     """A runtime with CDI off ignores CDI devices without a word. containerd has it on from 2.0."""
     if not runtime.startswith("containerd://"):
         return runtime.startswith("cri-o://")
-    stated = _switch(files.here("/etc/containerd/config.toml"), "enable_cdi")
+    configs = RANCHER_CONFIGS if "-k3s" in runtime else ("/etc/containerd/config.toml",)
+    switches = (_switch(files.here(config), "enable_cdi") for config in configs)
+    stated = next((each for each in switches if each is not None), None)
     return not runtime.startswith("containerd://1.") if stated is None else stated
 
 
 def _cdi_covers(files: DriverFiles, cards: Sequence[CardFacts]) -> bool:
-    wanted = {card.uuid for card in cards}
+    """Reshaping outdates a spec, and must not close the node. Such a card's containers do without CDI."""
+    for spec in _current_specs(files):
+        from_mig_mode = any(name.startswith("MIG-") for name in spec)
+        reshaped = (card.mig_enabled or (card.mig_capable and from_mig_mode) for card in cards)
+        if all(excused or card.uuid in spec for card, excused in zip(cards, reshaped, strict=True)):
+            return True
+    return False
+
+
+def _current_specs(files: DriverFiles) -> Iterator[dict[str, list[str]]]:
+    """Of each spec: its devices' nodes, by the device's name."""
     for path in (path for folder in CDI_DIRS for path in sorted(files.here(folder).glob("*"))):
         try:
-            if path.suffix in (".yaml", ".json") and wanted <= _current_devices(
-                files, _parsed(path.read_bytes())
+            if path.suffix in (".yaml", ".json") and (
+                devices := _current_devices(files, _parsed(path.read_bytes()))
             ):
-                return True
+                yield devices
         except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
             log.debug("passing over the CDI spec %s: %r", path, error)
-    return False
+
+
+def _capabilities(paths: Sequence[str]) -> set[str]:
+    return {path for path in paths if path.startswith("/dev/nvidia-caps/")}
 
 
 @lru_cache(maxsize=8)
@@ -162,12 +197,17 @@ def _parsed(content: bytes) -> Any:
     return yaml.safe_load(content)
 
 
-def _current_devices(files: DriverFiles, spec: Any) -> set[str]:
+def _current_devices(files: DriverFiles, spec: Any) -> dict[str, list[str]]:
     """A spec from before a driver upgrade names files that are gone, and fails every container."""
     if spec["kind"] != CDI_KIND:
-        return set()
+        return {}
     for mount in spec.get("containerEdits", {}).get("mounts", ()):
         source = files.here(mount["hostPath"])
         if not source.is_symlink() and not source.exists():
-            return set()
-    return {device["name"] for device in spec["devices"]}
+            return {}
+    return {
+        str(device["name"]): [
+            node["path"] for node in device.get("containerEdits", {}).get("deviceNodes", ())
+        ]
+        for device in spec["devices"]
+    }

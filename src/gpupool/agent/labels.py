@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from gpupool.agent.nvml import CardFacts
 
@@ -64,6 +64,10 @@ def node_labels(
         "cuda.runtime.major": cuda_version[0],
         "cuda.runtime.minor": cuda_version[1],
     }
+    return as_labels(labels)
+
+
+def as_labels(labels: Mapping[str, object]) -> dict[str, str]:
     return {f"nvidia.com/{name}": _label_value(str(value)) for name, value in labels.items()}
 
 

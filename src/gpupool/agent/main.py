@@ -11,6 +11,7 @@ from gpupool.agent.delivery import DriverDelivery, choose_method
 from gpupool.agent.driver_files import DriverFiles, find_driver
 from gpupool.agent.kubelet import Kubelet, kubelet_credentials
 from gpupool.agent.machine import Machine
+from gpupool.agent.mig.manager import strategy_of
 from gpupool.agent.node import NodeAgent
 from gpupool.agent.nvml import Driver, DriverError
 from gpupool.agent.publisher import Node, Publisher, read_node
@@ -90,7 +91,7 @@ class Agent:
         driver = await asyncio.to_thread(Driver, files.here(files.nvml))
         if missing := files.missing_devices():
             raise DriverError(f"the node lacks /dev/{missing[0]}. Run `nvidia-modprobe -u -c=0` there.")
-        machine = Machine(driver, Path(self._settings.state_dir), self._settings.health)
+        machine = Machine(driver, Path(self._settings.state_dir), self._settings.health, strategy_of(node))
         await machine.refresh()
         if not machine.facts:
             raise DriverError(
@@ -121,4 +122,4 @@ class Agent:
     def _delivery(self, files: DriverFiles, node: Node, machine: Machine) -> DriverDelivery:
         runtime = node.status.node_info.container_runtime_version
         method = choose_method(self._settings.driver_delivery, files, list(machine.facts.values()), runtime)
-        return DriverDelivery(files, machine.driver.version, method)
+        return DriverDelivery(files, machine.driver.version, method, Path(self._settings.state_dir))

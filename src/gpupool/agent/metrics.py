@@ -13,7 +13,7 @@ from gpupool.agent.exposition import Exposition
 from gpupool.agent.machine import Machine
 from gpupool.agent.pool_series import add_pool_series
 from gpupool.agent.publisher import HUNG, STALE_S
-from gpupool.agent.sensors import Sensors, read_sensors
+from gpupool.agent.sensors import Sensors, read_instance_sensors, read_sensors
 from gpupool.agent.tenants import Tenant, TenantStore
 from gpupool.agent.usage import Look, card_usages
 from gpupool.model.usage import NodeUsage
@@ -44,7 +44,13 @@ class Exporter:
 
     def sense(self) -> None:
         since_us = int((time.time() - SENSE_S) * 1e6)
-        self._sensors = {uuid: read_sensors(uuid, since_us) for uuid in self._machine.facts}
+        listed = self._machine.facts.values()
+        sensors = {uuid: read_sensors(uuid, since_us) for uuid in {each.card_uuid for each in listed}}
+        self._sensors = sensors | {
+            each.uuid: read_instance_sensors(each.uuid, sensors[each.card_uuid])
+            for each in listed
+            if each.mig
+        }
         self._sensed_at = self._clock()
 
     def usage(self) -> NodeUsage | None:
@@ -58,8 +64,9 @@ class Exporter:
             return ""
         page, sensors, machine = Exposition(), self._fresh_sensors(), self._machine
         usages = card_usages(look, sensors, self._counters)
-        for usage in usages:
-            label_text = dcgm_labels(self._node, machine.driver.version, machine.facts[usage.uuid], usage)
+        facts = machine.facts  # an instance may have gone since the look
+        for usage in (usage for usage in usages if usage.uuid in facts):
+            label_text = dcgm_labels(self._node, machine.driver.version, facts[usage.uuid], usage)
             last_xid = machine.last_xids.get(usage.uuid, None if look.readings[usage.uuid].fault else 0)
             add_dcgm_series(page, label_text, sensors.get(usage.uuid, Sensors()), last_xid)
         add_pool_series(page, self._node, look, usages)

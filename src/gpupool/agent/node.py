@@ -20,10 +20,14 @@ from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.labels import node_labels
 from gpupool.agent.machine import Machine
 from gpupool.agent.metrics import Exporter
+from gpupool.agent.mig.inventory import Inventory
+from gpupool.agent.mig.labels import mig_labels
+from gpupool.agent.mig.manager import MigManager
+from gpupool.agent.mig.vacancy import Vacancy
 from gpupool.agent.notices import Notices
-from gpupool.agent.nvml import CardFacts
 from gpupool.agent.occupancy import Occupancy
 from gpupool.agent.plugin import DevicePlugin
+from gpupool.agent.plugins import DevicePlugins
 from gpupool.agent.pods import NodePods
 from gpupool.agent.publisher import Node, Publisher
 from gpupool.agent.resizes import Resizes
@@ -35,9 +39,8 @@ from gpupool.agent.usage import Look
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNodeStatus
-from gpupool.model.card import SLOTS_PER_CARD, Card
+from gpupool.model.card import Card
 from gpupool.model.enforcement import TenantState
-from gpupool.model.names import DEVICE_RESOURCES, SHARE_RESOURCE, WHOLE_CARD_RESOURCE
 from gpupool.service import background, wait_at_most
 from gpupool.shim import install_shim
 
@@ -82,25 +85,34 @@ class NodeAgent:
             api, kubelet, machine, tenants, self._enforcer, shim_dir, delivery, settings.dialects
         )
         plugin_dir = Path(settings.kubelet_dir) / "device-plugins"
-        self._plugins = {
-            resource: DevicePlugin(
-                resource,
-                plugin_dir,
-                self.allocator,
-                self._before_start,
-                self._look_again.set,
-            )
-            for resource in DEVICE_RESOURCES
-        }
+        self._plugins = DevicePlugins(
+            lambda resource: DevicePlugin(
+                resource, plugin_dir, self.allocator, self._before_start, self._look_again.set
+            ),
+            self._custody.advertises,
+        )
+        vacancy = Vacancy(api, node.metadata.name, kubelet, machine, tenants)
+        self._mig = MigManager(
+            settings,
+            api,
+            node,
+            machine,
+            self._pods,
+            self._custody,
+            vacancy,
+            self._events,
+            self._look_again.set,
+        )
         self._cards: tuple[Card, ...] = ()
-        self._labelled: tuple[dict[str, CardFacts], dict[str, str]] = ({}, {})
+        self._labelled: tuple[Inventory, dict[str, str]] = (Inventory(), {})
         self._tenant_states: tuple[TenantState, ...] = ()
         self._kubelet_error: str | None = "not yet asked"
         self._stopping = False
         self.ready = False
 
     async def run(self, stopping: asyncio.Event, checkup: Checkup) -> None:
-        self._advertise(self._occupancy.cards())
+        self._cards = self._occupancy.cards()
+        self._plugins.advertise(self._cards)
         files = self.allocator.delivery.files
         access = DeviceAccess(files.here("/sys/fs/cgroup"), files.here(files.device_dir))
         loops = (
@@ -109,24 +121,20 @@ class NodeAgent:
             self._pods.watch.run(),
             self.exporter.run(),
             self._events.run(),
+            self._mig.run(),
             self._keep_looking(),
         )
-        async with background(self._custody.run(self._run_plugins), *loops):
+        async with background(self._custody.run(self._plugins.run), *loops):
             await stopping.wait()
             self._stopping = True
             self._report()
             await self._publisher.flush()
             await asyncio.sleep(DRAIN_S)
 
-    async def _run_plugins(self) -> None:
-        async with background(*(plugin.run() for plugin in self._advertised_plugins())):
-            await asyncio.Future()
-
-    def _advertised_plugins(self) -> list[DevicePlugin]:
-        return [plugin for resource, plugin in self._plugins.items() if self._custody.advertises(resource)]
-
     async def _keep_looking(self) -> None:
         await self._pods.watch.synced.wait()
+        await self._ask_kubelet()  # whether the node is ours to reshape
+        await self._mig.start()
         async with background(self._occupancy.tidy()):
             while True:
                 self._look_again.clear()
@@ -158,7 +166,8 @@ class NodeAgent:
         await self._machine.refresh()
         await self._occupancy.take_census()
         pods, holders = dict(self._pods.with_cards), self._occupancy.holders
-        trial_mib, cards = self._resizes.review(holders, began_at), self._occupancy.cards()
+        trial_mib = self._resizes.review(holders, began_at)
+        cards = self._mig.with_device_nodes(self._occupancy.cards(), self.allocator.delivery.files)
         self._turns.observe(began_at, cards, holders)
         self._enforcer.follow_tenants(self.allocator.delivery, trial_mib, self._turns.arbiter.standings)
         self._resizes.note_limits_in_force(
@@ -185,12 +194,8 @@ class NodeAgent:
         return running_containers(self._pods.with_cards.values(), self._enforcer.live, self._machine.facts)
 
     def _advertise(self, cards: tuple[Card, ...]) -> None:
-        self._plugins[WHOLE_CARD_RESOURCE].advertise({card.uuid: card.healthy for card in cards})
-        if len(cards) != len(self._cards):
-            # Slots are tokens, tied to no card: the Grant names the cards.
-            slots = range(SLOTS_PER_CARD * len(cards))
-            self._plugins[SHARE_RESOURCE].advertise({f"slot-{slot}": True for slot in slots})
-        self._cards = cards
+        self._plugins.advertise(cards)
+        self._cards = self._mig.with_closures(cards)
 
     def _report(self) -> None:
         cards, driver, obstacle = self._cards, self._machine.driver, self._obstacle()
@@ -210,20 +215,18 @@ class NodeAgent:
         self._publisher.update(status, self._custody.labels(self._labels()))
 
     def _labels(self) -> dict[str, str]:
-        facts, driver = self._machine.facts, self._machine.driver
-        if facts != self._labelled[0]:
-            cards = list(facts.values())
+        inventory, driver = self._machine.inventory, self._machine.driver
+        if inventory is not self._labelled[0]:
+            cards = list(inventory.cards.values())
             pci_classes = [pci_attribute(card, "class") for card in cards]
             labels = node_labels(cards, driver.version, driver.cuda_version, _machine_name(), pci_classes)
-            self._labelled = facts, labels
-        return self._labelled[1]
+            self._labelled = inventory, labels | mig_labels(inventory)
+        return self._labelled[1] | self._mig.state_labels()
 
     def _obstacle(self) -> str | None:
         if self._stopping:
             return "the agent has stopped"
-        if self._custody.serving and not all(
-            plugin.connected.is_set() for plugin in self._advertised_plugins()
-        ):
+        if self._custody.serving and not self._plugins.connected:
             return "the kubelet is not connected to the device plugin"
         return self._kubelet_error and f"cannot read the kubelet's pods: {self._kubelet_error}"
 

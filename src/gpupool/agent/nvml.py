@@ -2,8 +2,8 @@
 
 import ctypes
 import logging
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from gpupool.model.sizes import MIB
 log = logging.getLogger(__name__)
 FAULT_EVENTS = pynvml.nvmlEventTypeXidCriticalError | pynvml.nvmlEventTypeDoubleBitEccError
 DOUBLE_BIT_ECC_XID = 48
+NO_INSTANCE = 0xFFFFFFFF
 ABSENT = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
@@ -28,7 +29,23 @@ class DriverError(GpupoolError):
 
 
 @dataclass(frozen=True, kw_only=True)
+class InstanceFacts:
+    profile: str  # 1c.3g.40gb, where it is a part of its GPU instance
+    gpu_profile: str
+    parent: "CardFacts"
+    parent_slices: int
+    gpu_instance_id: int
+    compute_instance_id: int
+    gpu_slices: int
+    compute_slices: int
+    multiprocessors: int
+    engines: Mapping[str, int] = field(hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class CardFacts:
+    """Of a MIG instance, all but the UUID and the memory are its card's."""
+
     uuid: str
     index: int
     minor: int  # the N of /dev/nvidiaN, which need not be the index
@@ -38,6 +55,29 @@ class CardFacts:
     compute_capability: tuple[int, int]
     pci_address: str
     mig_capable: bool
+    mig_enabled: bool = False
+    mig: InstanceFacts | None = None
+    pci_ids: tuple[int, ...] = ()  # the device's and its subsystem's
+
+    @property
+    def card_uuid(self) -> str:
+        return self.mig.parent.uuid if self.mig else self.uuid
+
+
+@dataclass(frozen=True)
+class Xid:
+    number: int
+    cards: tuple[str, ...]  # those that it may concern
+    # None where it concerns the whole card, or the whole GPU instance.
+    gpu_instance_id: int | None = None
+    compute_instance_id: int | None = None
+
+    def hits(self, instance: InstanceFacts) -> bool:
+        return (
+            instance.parent.uuid in self.cards
+            and self.gpu_instance_id == instance.gpu_instance_id
+            and self.compute_instance_id in (None, instance.compute_instance_id)
+        )
 
 
 @dataclass(frozen=True)
@@ -49,6 +89,7 @@ class Reading:
     used_mib: int | None = None
     drawing_pids: frozenset[int] = frozenset()  # those that do not compute as well
     lists_processes: bool = False
+    mig_enabled: bool = False
 
 
 class Driver:
@@ -76,7 +117,8 @@ class Driver:
                 found.append(facts)
         return found
 
-    def read(self, uuid: str) -> Reading:
+    def read(self, uuid: str, parent: Reading | None = None) -> Reading:
+        """An instance has the faults of its card, whose reading is `parent`."""
         try:
             handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
             used_before = memory_info(handle).used
@@ -87,9 +129,10 @@ class Driver:
             # A process that both computes and draws is in both lists, with the same figure.
             memory_by_pid = (computing or {}) | (drawing or {})
             only_drawing = frozenset(drawing or ()).difference(computing or ())
-            return Reading(
-                _standing_fault(handle), memory_by_pid, used_mib, only_drawing, computing is not None
+            fault, in_mig_mode = (
+                (parent.fault, True) if parent else (_standing_fault(handle), bool(_mig_mode(handle)))
             )
+            return Reading(fault, memory_by_pid, used_mib, only_drawing, computing is not None, in_mig_mode)
         except pynvml.NVMLError as error:
             return Reading(f"NVML: {error}", {})
 
@@ -108,8 +151,8 @@ class Driver:
             return False
         return True
 
-    def wait_for_xid(self, uuids: Iterable[str], timeout_ms: int) -> tuple[tuple[str, ...], int] | None:
-        """The next Xid and the cards that it may concern. For use by one thread."""
+    def wait_for_xid(self, uuids: Iterable[str], timeout_ms: int) -> Xid | None:
+        """For use by one thread at a time."""
         try:
             if set(uuids) != self._watched.keys() or self._events is None:
                 self._watch(uuids)
@@ -121,15 +164,22 @@ class Driver:
             raise DriverError(f"waiting for Xids: {error}") from error
         # A lost card no longer tells its UUID, so handles are compared.
         source = tuple(
-            uuid for uuid, handle in self._watched.items() if _address(handle) == _address(event.device)
+            uuid for uuid, handle in self._watched.items() if address_of(handle) == address_of(event.device)
         )
         is_xid = event.eventType == pynvml.nvmlEventTypeXidCriticalError
-        return source or tuple(self._watched), event.eventData if is_xid else DOUBLE_BIT_ECC_XID
+        ids = [
+            each if source and each != NO_INSTANCE else None
+            for each in (event.gpuInstanceId, event.computeInstanceId)
+        ]
+        return Xid(event.eventData if is_xid else DOUBLE_BIT_ECC_XID, source or tuple(self._watched), *ids)
 
-    def _watch(self, uuids: Iterable[str]) -> None:
+    def stop_watching(self) -> None:
         if self._events is not None:
             attempt(pynvml.nvmlEventSetFree, self._events)
             self._events = None
+
+    def _watch(self, uuids: Iterable[str]) -> None:
+        self.stop_watching()
         self._events = pynvml.nvmlEventSetCreate()
         self._watched = {uuid: attempt(pynvml.nvmlDeviceGetHandleByUUID, uuid) for uuid in uuids}
         for handle in filter(None, self._watched.values()):
@@ -139,7 +189,7 @@ class Driver:
 
 def _facts(index: int) -> CardFacts:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    memory = memory_info(handle)
+    memory, mig_mode = memory_info(handle), _mig_mode(handle)
     pci = pynvml.nvmlDeviceGetPciInfo(handle)
     return CardFacts(
         uuid=pynvml.nvmlDeviceGetUUID(handle),
@@ -150,8 +200,15 @@ def _facts(index: int) -> CardFacts:
         usable_mib=(memory.total - getattr(memory, "reserved", 0)) // MIB,
         compute_capability=pynvml.nvmlDeviceGetCudaComputeCapability(handle),
         pci_address=pci_address(pci),
-        mig_capable=_if_supported(pynvml.nvmlDeviceGetMigMode, handle) is not None,
+        mig_capable=mig_mode is not None,
+        mig_enabled=bool(mig_mode),
+        pci_ids=(pci.pciDeviceId, pci.pciSubSystemId),
     )
+
+
+def _mig_mode(handle: Any) -> int | None:
+    modes = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
+    return modes[0] if modes else None
 
 
 def pci_address(pci: Any) -> str:
@@ -173,10 +230,6 @@ def _standing_fault(handle: Any) -> str | None:
         return f"uncorrectable ECC errors: {errors}; reset the card"
     if _asks_for_recovery(handle):
         return "the driver asks for a reset or a reboot"
-    if (mig := _if_supported(pynvml.nvmlDeviceGetMigMode, handle)) and mig[
-        0
-    ] == pynvml.NVML_DEVICE_MIG_ENABLE:
-        return "MIG is on, which gpupool does not serve"
     return None
 
 
@@ -193,7 +246,7 @@ def _memory_by_pid(list_processes: Callable[[Any], Any], handle: Any) -> dict[in
     return {each.pid: None if each.usedGpuMemory is None else each.usedGpuMemory // MIB for each in processes}
 
 
-def _address(handle: Any) -> int | None:
+def address_of(handle: Any) -> int | None:
     return ctypes.cast(handle, ctypes.c_void_p).value
 
 

@@ -1,7 +1,7 @@
 """What NVML measures on a card. None is a figure that it does not give. Every call may block."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pynvml
@@ -62,6 +62,18 @@ def read_sensors(uuid: str, since_us: int) -> Sensors:
         correctable_remapped_rows=rows[0],
         uncorrectable_remapped_rows=rows[1],
         row_remap_failed=rows[3],
+    )
+
+
+def read_instance_sensors(uuid: str, card: Sensors) -> Sensors:
+    """Its own memory, and its card's other figures. NVML measures no utilisation under MIG."""
+    handle = attempt(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+    memory = attempt(memory_info, handle) if handle else None
+    return replace(
+        card,
+        used_mib=_mib(memory, "used"),
+        free_mib=_mib(memory, "free"),
+        reserved_mib=_mib(memory, "reserved"),
     )
 
 

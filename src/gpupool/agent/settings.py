@@ -57,6 +57,8 @@ class AgentSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel", f
     compute_mode: ComputeMode = ComputeMode.CAP
     watchdog: WatchdogSettings = WatchdogSettings()
     health: HealthSettings = HealthSettings()
+    # mig-parted's `mig-configs`. Each is checked when a node asks for it, so that a bad one stops no agent.
+    mig_configs: dict[str, object] = {}
     elastic: ElasticSettings = ElasticSettings()
     dialects: DialectSettings = DialectSettings()
     migration: Migration = Migration.NONE

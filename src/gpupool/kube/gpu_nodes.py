@@ -44,6 +44,8 @@ def in_each_definition(status: GpuNodeStatus) -> Iterator[GpuNodeStatus | dict[s
     fields.pop("observed", None)
     for card in fields["cards"]:
         card.pop("guests", None)
+    # Without those fields they would pass for plain cards that take pods.
+    fields["cards"] = [card for card in fields["cards"] if "mig" not in card and "reshaping" not in card]
     for card in fields["cards"]:
         del card["cordoned"]
     fields["tenants"] = [{key: each[key] for key in _FIRST_TENANT_FIELDS} for each in fields["tenants"]]
