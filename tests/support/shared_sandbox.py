@@ -1,4 +1,4 @@
-"""A sandbox that a folder of tests shares. Once a part of it has died, each test fails at once, with its log."""
+"""A sandbox that a folder of tests shares. Once a part of it has died, each test fails with its log."""
 
 import os
 import shutil

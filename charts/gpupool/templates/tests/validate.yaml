@@ -1,4 +1,5 @@
 {{- include "gpupool.defaults" . -}}
+{{- if ne .Values.migration.mode "observe" }}
 apiVersion: v1
 kind: Pod
 metadata:
@@ -21,3 +22,4 @@ spec:
       {{- include "gpupool.image" . | nindent 6 }}
       command: [gpupool, validate, --gpupool-namespace, {{ .Release.Namespace | quote }}]
       securityContext: {{- include "gpupool.unprivileged" . | nindent 8 }}
+{{- end }}

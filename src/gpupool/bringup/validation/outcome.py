@@ -37,7 +37,7 @@ class Outcome(msgspec.Struct, frozen=True):
     steps: tuple[Step, ...] = ()
 
 
-SUM_STEP, ROOM_STEP = "sum", "room"
+SUM_STEP, LIMIT_STEP, ROOM_STEP = "sum", "limit", "room"
 
 
 def failure(step: str, reason: str, detail: str) -> Outcome:
@@ -49,12 +49,11 @@ def conclude(steps: Sequence[Step]) -> Outcome:
         if first := next((step for step in steps if step.state is state), None):
             return Outcome(state, first.reason, first.detail, tuple(steps))
     tested = [card for step in steps if step.name == SUM_STEP for card in step.cards]
-    left_out = [step for step in steps if step.name == ROOM_STEP]
-    untested = ""
-    if left_out:
-        causes = "; ".join(dict.fromkeys(step.detail for step in left_out))
-        untested = f"{count_of(sum(len(step.cards) for step in left_out), 'card')} not tested: {causes}"
+    gaps = [step for step in steps if step.state is State.UNTESTED and step.name != LIMIT_STEP]
+    causes = "; ".join(dict.fromkeys(step.detail for step in gaps))
     if not tested:
-        return Outcome(State.UNTESTED, "NoRoom", untested, tuple(steps))
-    message = "; ".join(filter(None, [f"{count_of(len(tested), 'card')} passed", untested]))
+        return Outcome(State.UNTESTED, gaps[0].reason, f"no card was tested: {causes}", tuple(steps))
+    message = f"{count_of(len(tested), 'card')} passed"
+    if gaps:
+        message += f", and {sum(len(step.cards) for step in gaps)} not tested: {causes}"
     return Outcome(State.PASSED, "Validated", message, tuple(steps))

@@ -11,7 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gpupool.bringup.validation.cuda import THREADS_PER_BLOCK, Cuda, CudaError
-from gpupool.bringup.validation.outcome import SUM_STEP, ProbeReport, State, Step
+from gpupool.bringup.validation.outcome import LIMIT_STEP, SUM_STEP, ProbeReport, State, Step
 from gpupool.model import stored
 from gpupool.model.sizes import MIB, count_of
 
@@ -49,7 +49,7 @@ def _test_card(cuda: Cuda, device: c_int, share_mib: int | None) -> Iterator[Ste
     try:
         cuda.use(device)
         yield _check_sum(cuda)
-        name = "limit"
+        name = LIMIT_STEP
         if share_mib is None:
             yield Step(name, State.UNTESTED, "held whole, so there is no limit to check", "NoLimit")
         else:
@@ -73,7 +73,7 @@ def _check_limit(cuda: Cuda, share_mib: int) -> Step:
     # Checked first: without a limit, the allocations below would take memory that is a tenant's.
     if total_mib > share_mib:
         cause = f"a share of {share_mib} MiB sees {total_mib} MiB, so the shim is not loaded"
-        return _failed("limit", "ShimAbsent", cause)
+        return _failed(LIMIT_STEP, "ShimAbsent", cause)
     inside_mib = max(1, free_mib * 3 // 4)
     past_mib = share_mib - inside_mib + 1
     held = [cuda.allocate(inside_mib * MIB)]
@@ -82,11 +82,13 @@ def _check_limit(cuda: Cuda, share_mib: int) -> Step:
     except CudaError as error:
         if not error.out_of_memory:
             raise
-        return Step("limit", State.PASSED, f"of {share_mib} MiB, got {inside_mib}, and not {past_mib} more")
+        return Step(
+            LIMIT_STEP, State.PASSED, f"of {share_mib} MiB, got {inside_mib}, and not {past_mib} more"
+        )
     finally:
         for pointer in held:
             cuda.free(pointer)
-    return _failed("limit", "LimitNotHeld", f"a share of {share_mib} MiB was given {share_mib + 1} MiB")
+    return _failed(LIMIT_STEP, "LimitNotHeld", f"a share of {share_mib} MiB was given {share_mib + 1} MiB")
 
 
 def _failed(name: str, reason: str, detail: str) -> Step:

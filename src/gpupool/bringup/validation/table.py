@@ -37,6 +37,6 @@ def show_report(console: Console, report: Report, cards: Mapping[str, Card]) -> 
 
 def _numbers(step: Step, cards: Mapping[str, Card]) -> str:
     def number(card: Card) -> str:
-        return f"{card.index} ({card.mig.profile})" if card.mig else str(card.index)
+        return f"{card.index}:{card.mig.gpu_instance_id}" if card.mig else str(card.index)
 
     return ",".join(number(cards[uuid]) if uuid in cards else "?" for uuid in step.cards) or "-"

@@ -21,6 +21,7 @@ RUN_LABEL, ATTEMPT_LABEL = f"{GROUP}/validation-run", f"{GROUP}/validation-attem
 PLACING_S, RETRY_S = 30, 600
 # The webhook and the device plugin each take a moment to be noticed after they have started.
 PASSING_FAILURES, QUICK_RETRIES = ("NotAdmitted", "Rejected"), 3
+OBSERVED = "another GPU stack has this node, and gpupool only observes it"
 _CREATED = Step("admission", State.RUNNING, "the pod is being created", "Starting")
 
 
@@ -44,6 +45,8 @@ class Validator:
             if not error.not_found:
                 raise
             return failure("agent", "AgentNotReady", "no agent has reported a card on this node")
+        if status.observed:
+            return conclude([Step("agent", State.UNTESTED, OBSERVED, "Observed")])
         if not status.ready:
             cause = status.message or "it has not reported"
             return failure("agent", "AgentNotReady", f"the node's agent is not ready: {cause}")

@@ -111,14 +111,13 @@ def _mount_root(layers: Sequence[Path]) -> Path:
 
 def _mount_dev(dev: Path, extra_devices: Path) -> None:
     mount("tmpfs", dev, "mode=755")
-    numbers = {name: os.makedev(*number) for name, number in DEVICES.items()}
-    if extra_devices.is_dir():
-        nodes = filter(Path.is_char_device, extra_devices.rglob("*"))
-        numbers |= {str(path.relative_to(extra_devices)): path.stat().st_rdev for path in nodes}
-    for name, number in numbers.items():
-        (dev / name).parent.mkdir(exist_ok=True)
-        os.mknod(dev / name, stat.S_IFCHR, number)
-        (dev / name).chmod(0o666)
+    nodes = {dev / name: (0o666, os.makedev(*number)) for name, number in DEVICES.items()}
+    for path in filter(Path.is_char_device, extra_devices.rglob("*")):
+        nodes[dev / path.relative_to(extra_devices)] = stat.S_IMODE(path.stat().st_mode), path.stat().st_rdev
+    for node, (mode, number) in nodes.items():
+        node.parent.mkdir(exist_ok=True)
+        os.mknod(node, stat.S_IFCHR, number)
+        node.chmod(mode)
     os.mknod(dev / "kmsg", stat.S_IFCHR | 0o400, os.makedev(1, 11))  # the kubelet reads OOM kills from it
     for name, target in DEVICE_LINKS.items():
         (dev / name).symlink_to(target)
