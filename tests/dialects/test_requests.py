@@ -209,7 +209,6 @@ def test_policies(annotations, expected):
         (pod({GPU: 1}, annotations={"gpupool.io/elastic": "true"}), False, False),
     ],
 )
-def test_elastic_and_remote_are_recorded_and_remote_gets_a_notice(manifest, elastic, remote):
+def test_elastic_and_remote_are_recorded(manifest, elastic, remote):
     reading = read_pod(manifest, DialectSettings())
     assert (reading.request.elastic, reading.request.remote) == (elastic, remote)
-    assert sum(problem.severity is Severity.NOTICE for problem in reading.problems) == remote

@@ -103,7 +103,7 @@ class Guests:
 
     def _read(self, pod: LocalPod) -> Sequence[ContainerRequest]:
         """A container that gpupool would refuse, the other stack has served. It counts as whole cards."""
-        request = read_pod(msgspec.to_builtins(pod), self._dialects).request
+        request = read_pod(msgspec.json.decode(msgspec.json.encode(pod)), self._dialects).request
         read = {each.container: each for each in (request.containers if request else ())}
         return [
             read.get(each.name) or ContainerRequest(container=each.name, gpus=1, whole=True)
