@@ -115,6 +115,7 @@ groups:
             group by (node) (gpupool_node_cards > 0)
             or (group by (node) (last_over_time(gpupool_card_healthy[1h])) unless on () gpupool_leader == 1)
           ) unless on (node) gpupool_card_healthy
+            unless on (node) gpupool_node_stage{stage=~"Upgrade|Driver|Toolkit"}
           or group by (node) (max by (node) (up{job="gpupool-agent"}) == 0)
         for: 5m
         labels: {severity: critical}
@@ -125,6 +126,22 @@ groups:
             {{- range printf "group by (gpu, namespace, pod) (last_over_time(gpupool_container_info{node=%q}[1h]))" $labels.node | query | sortByLabel "pod" }}
             {{ .Labels.namespace }}/{{ .Labels.pod }} (card {{ .Labels.gpu }}){{ else }} no GPU pod in the last hour{{ end }}.
             Run `gpupool doctor --cluster`.
+
+      - alert: GpupoolNodeBringUpFailed
+        expr: group by (node, stage) (gpupool_node_stage_failed)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} has failed at the stage {{ $labels.stage }}"
+          description: "Run `kubectl get gpunode {{ $labels.node }}` or `kubectl get gpupool` for the cause."
+
+      - alert: GpupoolUpgradeStopped
+        expr: max(gpupool_upgrade_stopped) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The driver's upgrade cannot go on
+          description: Run `kubectl get gpupool` for the cause. Mend that node, or set the version back.
 
       - alert: GpupoolControllerDown
         expr: absent(gpupool_leader == 1)

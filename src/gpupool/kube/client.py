@@ -70,9 +70,9 @@ class ApiClient:
     async def patch(self, path: str, body: Any, patch_type: str = MERGE_PATCH) -> bytes:
         return await self._send("PATCH", path, {"fieldManager": "gpupool"}, body, patch_type)
 
-    async def apply(self, path: str, body: Any) -> None:
+    async def apply(self, path: str, body: Any, manager: str = "gpupool") -> None:
         """Server-side apply: creates the object, and removes fields that we no longer set."""
-        await self._send("PATCH", path, {"fieldManager": "gpupool", "force": "true"}, body, APPLY_PATCH)
+        await self._send("PATCH", path, {"fieldManager": manager, "force": "true"}, body, APPLY_PATCH)
 
     async def lines(self, path: str, query: Mapping[str, str], timeout_s: float) -> AsyncIterator[bytes]:
         async with self._request("GET", path, query, timeout_s=timeout_s) as response:
