@@ -147,6 +147,7 @@ def test_a_host_program_that_computes_as_well_as_draws_is_no_display_server(tmp_
     monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", str)
     monkeypatch.setattr(nvml, "memory_info", lambda _: SimpleNamespace(used=2**30))
     monkeypatch.setattr(nvml, "_standing_fault", lambda _: None)
+    monkeypatch.setattr(nvml, "_mig_mode", lambda _: None)
     add_process(tmp_path, 7, "/", name="blender")
     census = Census(tmp_path, tmp_path)
 

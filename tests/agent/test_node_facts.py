@@ -96,6 +96,8 @@ def test_debians_absolute_links_are_followed_inside_the_node(tmp_path):
         ("containerd://1.7.24", "  enable_cdi = true", VERSION, Delivery.CDI),
         ("containerd://1.7.24", "# enable_cdi = true", VERSION, Delivery.AGENT),
         ("containerd://2.1.0", "enable_cdi = false", VERSION, Delivery.AGENT),
+        ("containerd://1.7.23-k3s2", "enable_cdi = true", VERSION, Delivery.AGENT),
+        ("containerd://2.0.4-k3s2", "enable_cdi = false", VERSION, Delivery.CDI),
         ("containerd://2.1.0", "", "535.1", Delivery.AGENT),
     ],
 )
@@ -105,6 +107,15 @@ def test_cdi_is_used_only_where_it_will_work(tmp_path, runtime, config, spec_ver
     put(tmp_path, "/etc/cdi/broken.json", "[1")
     put(tmp_path, "/etc/containerd/config.toml", config)
     assert choose_method(Delivery.AUTO, find_driver(tmp_path), [T4], runtime) is expected
+
+
+def test_rke2_has_its_own_containerd_config(tmp_path):
+    lay_out(tmp_path)
+    write_cdi_spec(tmp_path)
+    put(tmp_path, "/var/lib/rancher/rke2/agent/etc/containerd/config.toml", "enable_cdi = true")
+    assert (
+        choose_method(Delivery.AUTO, find_driver(tmp_path), [T4], "containerd://1.7.9-k3s1") is Delivery.CDI
+    )
 
 
 def test_nvidias_runtime_is_used_once_it_has_served_the_agent(tmp_path, monkeypatch):

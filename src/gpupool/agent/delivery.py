@@ -102,7 +102,7 @@ class DriverDelivery:
         if not any(card.mig_capable for card in cards):
             return True
         on_node = {
-            path for path, source in edits.device_nodes.items() if self.state_dir not in source.parents
+            path for path, source in edits.device_nodes.items() if not source.is_relative_to(self.state_dir)
         }
         return any(
             all(card.uuid in spec and _capabilities(spec[card.uuid]) <= on_node for card in cards)

@@ -65,7 +65,7 @@ class Config:
                 return self._built_in(card, profiles)
             # As in mig-parted, a later entry overrides an earlier one.
             entry = next((each for each in reversed(self._entries) if each.covers(card)), None)
-            return entry and _of_entry(entry, card, profiles)
+            return _of_entry(entry, card, profiles) if entry else None
         except ShapeError as error:
             raise ShapeError(f"card {card.index} ({card.model}): {error}") from None
 
