@@ -5,9 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from gpupool import assets
 from gpupool.errors import GpupoolError
+from gpupool.kube.gpu_nodes import GPU_NODES
+from gpupool.kube.nodes import NODES
+from gpupool.model.pool_names import STAGE_LABEL, Stage
 from gpupool.sandbox.cluster.api import Api
 from gpupool.sandbox.cluster.node import Node
 from gpupool.sandbox.cluster.waiting import NotYetError, wait_for
@@ -47,7 +51,8 @@ class Release:
 
     def upgrade(self, tag: str, values: Sequence[str]) -> None:
         """Also replaces the pods, and the custom resource definitions, which Helm installs only once."""
-        old_pods = [pod["metadata"]["name"] for pod in Api(self.control).get(PODS)["items"]]
+        own_code = f"{PODS}?labelSelector={quote('app.kubernetes.io/component notin (driver,toolkit)')}"
+        old_pods = [pod["metadata"]["name"] for pod in Api(self.control).get(own_code)["items"]]
         if old_pods and (definitions := assets.chart_dir() / "crds").is_dir():
             self._run("kubectl", "apply", "--server-side", "--force-conflicts", "-f", str(definitions))
         self.install(tag, values)
@@ -76,9 +81,9 @@ class Release:
         for agents in api.get(f"{WORKLOADS}/daemonsets")["items"]:
             wanted = agents["status"].get("desiredNumberScheduled", 0)
             _check_rollout(agents, wanted, "updatedNumberScheduled", "numberReady")
-        for node in self.nodes:
-            if node.gpus:
-                _check_cards(api, node.name)
+        stages = [_settled_stage(api, node) for node in self.nodes]
+        if Stage.OBSERVED in stages:  # beside another stack, the webhook leaves `default` alone
+            return
         # The API server takes a moment to notice a new webhook, and until then lets pods by unchanged.
         admitted = api.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", PROBE_POD)
         if b'"default-scheduler"' in admitted:
@@ -134,9 +139,19 @@ def _check_rollout(workload: dict[str, Any], wanted: int, *counters: str) -> Non
         raise NotYetError(f"{name} has {ready} of {wanted} pods ready")
 
 
-def _check_cards(api: Api, node: str) -> None:
-    version = api.get("/apis/gpupool.io")["preferredVersion"]["groupVersion"]
-    if not api.get(f"/apis/{version}/gpunodes/{node}").get("status", {}).get("ready"):
-        raise NotYetError(f"the GpuNode {node} is not ready")
-    if "nvidia.com/gpu" not in api.get(f"/api/v1/nodes/{node}")["status"]["allocatable"]:
-        raise NotYetError(f"{node} does not advertise nvidia.com/gpu")
+def _settled_stage(api: Api, node: Node) -> Stage:
+    """Raises NotYetError while the node is still being brought up."""
+    found = api.get(f"{NODES}/{node.name}")
+    stage = found["metadata"]["labels"].get(STAGE_LABEL, Stage.DISCOVERY)
+    status = api.get(f"{GPU_NODES}/{node.name}").get("status", {}) if node.gpus else {}
+    if stage not in (Stage.OBSERVED, Stage.READY if node.gpus else Stage.NO_GPU):
+        raise NotYetError(
+            f"{node.name} is at the stage {stage}: {status.get('stageMessage') or 'no message'}"
+        )
+    if stage == Stage.READY and not status.get("ready"):
+        raise NotYetError(f"the GpuNode {node.name} is not ready")
+    if stage == Stage.READY and not any(
+        name.startswith("nvidia.com/") for name in found["status"]["allocatable"]
+    ):
+        raise NotYetError(f"{node.name} does not advertise its cards")
+    return Stage(stage)
