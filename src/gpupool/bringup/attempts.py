@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from gpupool.kube.client import ApiError
@@ -10,6 +11,7 @@ from gpupool.kube.client import ApiError
 log = logging.getLogger(__name__)
 AT_ONCE = 8
 RETRY_S = 10
+QUICK_RETRIES = 20
 
 
 class Attempts:
@@ -17,6 +19,7 @@ class Attempts:
         self._stir = stir
         self._turns = asyncio.Semaphore(AT_ONCE)
         self._not_before: dict[str, float] = {}
+        self._conflicts: Counter[str] = Counter()
         # What the API server last said, by what was being written.
         self.refusals: dict[str, str] = {}
 
@@ -28,11 +31,13 @@ class Attempts:
                 await write()
         except ApiError as error:
             # Decided on a view that was out of date. A watch brings the news, or has already.
-            if not error.conflict and not error.not_found:
-                self._refused(subject, error)
-            elif error.conflict:
+            self._conflicts[subject] += error.conflict
+            if error.conflict and self._conflicts[subject] <= QUICK_RETRIES:
                 self._stir()
+            elif not error.not_found:
+                self._refused(subject, error)
             return False
+        del self._conflicts[subject]
         self._not_before.pop(subject, None)
         self.refusals.pop(subject, None)
         return True
@@ -41,7 +46,7 @@ class Attempts:
         self._not_before[subject] = time.monotonic() + seconds
 
     def _refused(self, subject: str, error: ApiError) -> None:
-        self.put_off(subject, RETRY_S)
+        self.put_off(subject, RETRY_S if error.changed_nothing else 1)
         if self.refusals.get(subject) != str(error):
             log.warning("writing %s: %s", subject, error)
             if error.changed_nothing:

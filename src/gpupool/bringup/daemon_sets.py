@@ -1,5 +1,6 @@
 """Keeps a DaemonSet for each revision in use, as it was made, and brings back a deleted agent's."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 
@@ -24,6 +25,7 @@ from gpupool.model.names import GROUP
 AGENT = "gpupool-agent"
 # The generation that the reconciler left. The API server fills in too much for a comparison of specs.
 GENERATION_ANNOTATION = f"{GROUP}/generation"
+REVISION_NAME = re.compile(f"gpupool-({DRIVER}|{TOOLKIT})-[0-9a-f]{{10}}")
 JSON_PATCH = "application/json-patch+json"
 
 
@@ -48,8 +50,8 @@ class DaemonSets:
                 await make(name, partial(self._create, manifest, owner))
             elif found.metadata.annotations.get(GENERATION_ANNOTATION) != str(found.metadata.generation):
                 await make(name, partial(self._restore, manifest))
-        for name, each in list(present.items()):
-            if name not in revisions and each.metadata.labels.get(COMPONENT_LABEL) in (DRIVER, TOOLKIT):
+        for name in present.keys() - revisions.keys():
+            if REVISION_NAME.fullmatch(name):
                 await make(name, partial(self._api.delete, f"{self._paths.daemon_sets}/{name}"))
         for name in stored.keys() - revisions.keys():
             await make(f"{name} revision", partial(self._api.delete, f"{self._paths.revisions}/{name}"))
@@ -59,8 +61,9 @@ class DaemonSets:
         settings = self._watches.config_maps.named.get(AGENT)
         if settings and AGENT not in self._watches.daemon_sets.named:
             metadata = manifest["metadata"] | {"ownerReferences": owned_by("ConfigMap", settings.metadata)}
-            create = partial(self._api.create, self._paths.daemon_sets, manifest | {"metadata": metadata})
-            await self._attempts.make(AGENT, create)
+            # In Helm's name, or its next upgrade would conflict with these fields.
+            path, body = f"{self._paths.daemon_sets}/{AGENT}", manifest | {"metadata": metadata}
+            await self._attempts.make(AGENT, partial(self._api.apply, path, body, manager="helm"))
 
     async def _store(self, manifest: Manifest, owner: Metadata) -> None:
         metadata = {

@@ -18,6 +18,11 @@ from gpupool.kube.nodes import NODES
 from gpupool.model import names, stored
 from gpupool.model.pool_names import RECORD_ANNOTATION, Stage
 
+ENDS = {
+    Stage.READY: ("GpuNodeReady", "the node takes GPU pods"),
+    Stage.NO_GPU: ("GpuCardsGone", "no NVIDIA card is on the node's PCI bus, so its GpuNode is deleted"),
+}
+
 
 def node_patch(verdict: Verdict) -> Manifest | None:
     """Fails if the Node has changed since it was judged, as under another controller."""
@@ -89,15 +94,10 @@ class NodeWriter:
 
     def _announce(self, verdict: Verdict) -> None:
         standing, stage = verdict.standing, verdict.stage
-        reason = (
-            f"Gpu{stage}Failed"
-            if standing.failed
-            else "GpuNodeReady"
-            if stage is Stage.READY
-            else f"Gpu{stage}"
-        )
-        message = standing.message or "the node takes GPU pods"
-        self._events.record("Node", verdict.view.node.metadata, reason, message, warning=standing.failed)
+        warning = standing.failed or stage is Stage.NO_GPU
+        reason = f"Gpu{stage}{'Failed' if standing.failed else ''}"
+        reason, message = ENDS.get(stage, (reason, standing.message or standing.reason))
+        self._events.record("Node", verdict.view.node.metadata, reason, message, warning=warning)
 
 
 def _is_news(verdict: Verdict) -> bool:
@@ -106,4 +106,4 @@ def _is_news(verdict: Verdict) -> bool:
     is_new_step = reason != verdict.standing.reason and (
         verdict.standing.failed or verdict.stage is Stage.UPGRADE
     )
-    return verdict.stage is not Stage.NO_GPU and (report.stage != verdict.stage or is_new_step)
+    return report.stage != verdict.stage or is_new_step

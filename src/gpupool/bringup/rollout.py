@@ -23,8 +23,8 @@ def roll(nodes: Sequence[Verdict], snapshot: Snapshot) -> Rollout:
     starting = [each for each in outdated if _is_broken(each) and not _refusal(each, snapshot)]
     waiting = [each for each in outdated if not _is_broken(each) or _refusal(each, snapshot)]
     counted = [each for each in nodes if each.labels.get(UPGRADE_LABEL) != "skip"]
-    if failed := next((each for each in counted if _stops(each, waiting)), None):
-        return Rollout(starting, "Stopped", f"the upgrade has stopped at {failed.view.name}")
+    if failed := next((each for each in counted if _stops(each, outdated)), None):
+        return Rollout([], "Stopped", f"the upgrade has stopped at {failed.view.name}")
     under_way = len(starting) + sum(each.record.upgrade is not None for each in counted)
     unavailable, bound = sum(map(_is_unavailable, counted)), policy.unavailable_bound(len(counted))
     held = Rollout(starting)

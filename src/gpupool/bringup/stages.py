@@ -150,9 +150,11 @@ def _setup(verdict: Verdict) -> str:
 
 def _adopt(verdict: Verdict, snapshot: Snapshot) -> None:
     """A node that served under a release with no validation stays open, until its setup changes."""
-    view = verdict.view
-    if not view.stage and view.gpu_node and created_at(view.gpu_node) < snapshot.installed_at:
-        verdict.remember(adopted=_setup(verdict))
+    view, setup = verdict.view, _setup(verdict)
+    is_from_before = not view.stage and view.gpu_node and created_at(view.gpu_node) < snapshot.installed_at
+    # The same upgrade restarts its agent, which names no driver until it has opened it.
+    if is_from_before or verdict.record.adopted == setup.removeprefix(view.report.driver_version):
+        verdict.remember(adopted=setup)
 
 
 def _set_gate(verdict: Verdict, snapshot: Snapshot) -> None:

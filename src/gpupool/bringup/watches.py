@@ -64,7 +64,7 @@ class Watches:
         self.gpu_nodes = Collection(api, GPU_NODES, objects.GpuNode, stir)
         self.pods = Collection(api, paths.pods, Pod, stir, query=OURS)
         self.config_maps = Collection(api, paths.config_maps, objects.ConfigMap, stir)
-        self.daemon_sets = Collection(api, paths.daemon_sets, objects.DaemonSet, stir, query=OURS)
+        self.daemon_sets = Collection(api, paths.daemon_sets, objects.DaemonSet, stir)
         stored = {"labelSelector": f"{COMPONENT_LABEL}=revision"}
         self.revisions = Collection(api, paths.revisions, objects.StoredRevision, stir, query=stored)
         self.policies = Collection(api, CLUSTER_POLICIES, objects.ClusterPolicy, stir, optional=True)
