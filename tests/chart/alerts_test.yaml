@@ -191,3 +191,28 @@ tests:
               description: >-
                 While it is down, new GPU pods are refused or wait, and GpupoolPodPending is blind.
                 Look at the Deployment gpupool-controller, and at Prometheus's targets.
+
+  - name: A failed node is one alert as its reason changes, and an agent that left for an upgrade is none
+    input_series:
+      - {series: 'gpupool_node_stage_failed{node="n1", stage="Driver", reason="Crashed"}', values: 1x3 stale}
+      - {series: 'gpupool_node_stage_failed{node="n1", stage="Driver", reason="CannotStart"}', values: _x4 1x20}
+      - {series: 'gpupool_node_stage{node="n1", stage="Driver"}', values: 1x20}
+      - {series: 'gpupool_node_cards{node="n1"}', values: 1x20}
+      - {series: gpupool_upgrade_stopped, values: 1x20}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: GpupoolNodeBringUpFailed}
+      - eval_time: 6m
+        alertname: GpupoolNodeBringUpFailed
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, stage: Driver}
+            exp_annotations:
+              summary: n1 has failed at the stage Driver
+              description: Run `kubectl get gpunode n1` or `kubectl get gpupool` for the cause.
+      - {eval_time: 16m, alertname: GpupoolAgentDown}
+      - eval_time: 16m
+        alertname: GpupoolUpgradeStopped
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The driver's upgrade cannot go on
+              description: Run `kubectl get gpupool` for the cause. Mend that node, or set the version back.
