@@ -43,7 +43,7 @@ for program in {" ".join(DRIVER_PROGRAMS)}; do
 done
 if [ -d /sys/module/nouveau ]; then rmmod nouveau; fi
 rm -f {DRIVER_READY_FILE} {DAEMONS_FILE}
-if grep -q ' {DRIVER_ROOT} ' /proc/mounts; then umount -l -R {DRIVER_ROOT}; fi
+if grep -q ' {DRIVER_ROOT} ' /proc/mounts; then umount -l {DRIVER_ROOT}; fi
 """
 IS_LOADED = f"""
 test -f /sys/module/nvidia/refcnt
