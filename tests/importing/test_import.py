@@ -174,6 +174,17 @@ def test_a_flag_or_the_cluster_policy_picks_the_config():
     assert "a100, t4" in run(SLICING, "--key=h100", status=1).stderr
 
 
+def test_mig_layouts_are_carried_over_as_they_are(tmp_path):
+    split = {"devices": [0, 1], "device-filter": ["0x233010DE"], "mig-enabled": True}
+    layouts = {"half": [split | {"mig-devices": {"3g.40gb": 2}}, {"devices": "all", "mig-enabled": False}]}
+    config = yaml.dump({"version": "v1", "mig-configs": layouts})
+    result = run("-", text=yaml.dump({"kind": "ConfigMap", "data": {"config.yaml": config}}))
+    assert yaml.safe_load(result.stdout) == imported("-", text=config) == {"agent": {"migConfigs": layouts}}
+    (tmp_path / "values.yaml").write_text(result.stdout)
+    assert "3g.40gb" in template(f"--values={tmp_path}/values.yaml")
+    assert "devices must be one of all" in run("-", text=config.replace("all", "most"), status=1).stderr
+
+
 def test_orionx_values_and_ranchers_answers():
     assert imported(ORIONX) == {
         "dialects": {"sharesPerCard": 8, "orionResource": "example.com/vgpu"},

@@ -25,8 +25,8 @@ from gpupool.importing import Form, import_files, report, to_yaml
 def command(files: tuple[str, ...], wanted: str | None, key: str) -> None:
     """Turn another stack's settings into gpupool's, and list each field that is not carried over.
 
-    FILE is a ClusterPolicy, the GPU Operator's Helm values, a time-slicing or MPS config (bare or in a
-    ConfigMap) or OrionX's chart values; - is standard input. The list is in the YAML's comments, and on
+    FILE is a ClusterPolicy, the GPU Operator's Helm values, a time-slicing, MPS or MIG config (bare or
+    in a ConfigMap) or OrionX's chart values; - is standard input. The list is in the YAML's comments, and on
     standard error.
 
     \b

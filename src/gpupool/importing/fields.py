@@ -50,6 +50,13 @@ class Fields:
             node = node.get(step) if isinstance(node, dict) else node[int(step)]
         return node
 
+    def names(self) -> list[str]:
+        """The keys of the mapping that this view is of."""
+        mapping = self.get()
+        if not isinstance(mapping, dict) and not is_empty(mapping):
+            self.refuse((), "must be a mapping")
+        return list(mapping) if isinstance(mapping, dict) else []
+
     def take(self, name: Name, kind: str | Schema) -> Any:
         """The field's value, checked against a JSON type or schema. None if it is empty or refused."""
         if is_empty(value := self.get(name)) or self._is_settled(self._path(name)):

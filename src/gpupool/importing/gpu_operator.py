@@ -3,6 +3,7 @@
 import re
 
 from gpupool.importing.fields import Fields
+from gpupool.importing.mig_layouts import import_mig_configs
 from gpupool.importing.operator_reasons import (
     OPTIONAL_PARTS,
     REASONS,
@@ -73,6 +74,7 @@ def import_operator_settings(spec: Fields) -> None:
     if spec.take("platform.openshift", "boolean"):
         spec.put("platform", "openshift", source="platform.openshift")
     _import_plugin_config(spec.under("devicePlugin.config"))
+    import_mig_configs(spec.under("migManager.config.data"))
     _check_combinations(spec)
     spec.leave_rest(REASONS)
     _note_differences(spec)

@@ -44,7 +44,7 @@ USUAL_VALUES: dict[str, object] = {
     "devicePlugin.enabled": True,
     "migManager.enabled": True,
     "migManager.config.default": "all-disabled",
-    "migManager.config.create": False,
+    "migManager.config.name": "default-mig-parted-config",
     "dcgmExporter.enablePodLabels": False,
     "dcgmExporter.enablePodUID": False,
     "dcgmExporter.serviceMonitor.enabled": True,
@@ -114,9 +114,10 @@ REASONS = {
     ),
     "nodeStatusExporter": Reason("The controller serves each node's stage as a metric."),
     "migManager.enabled": action("The agent reshapes any node that is labelled nvidia.com/mig.config."),
-    "migManager.config": action(
-        "Label each node nvidia.com/mig.config with one of the layouts in docs/mig.md. Custom layouts are "
-        "not read."
+    "migManager.config.default": action("Label each node nvidia.com/mig.config with this layout."),
+    "migManager.config.name": action(
+        "If this ConfigMap holds layouts of your own, import it too: "
+        "kubectl get configmap NAME -o yaml | gpupool import -"
     ),
     "migManager.gpuClientsConfig": action("Stop the host's GPU services yourself before a card is reshaped."),
     "migManager": Reason("The agent reshapes cards itself."),

@@ -39,7 +39,7 @@ def parse_embedded(data: Fields, key: str) -> Fields | None:
     try:
         documents = parse_documents(text) if isinstance(text, str) else []
     except MalformedFileError as error:
-        if "sharing" in text:
+        if "sharing" in text or "mig-configs" in text:
             data.refuse(
                 (key,), f"is not YAML. On its line {error.line}: {_without_values(error).rstrip('.')}"
             )

@@ -1,10 +1,11 @@
 """Tells what each document is, and hands it to its importer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpupool.errors import GpupoolError
 from gpupool.importing.fields import Fields
 from gpupool.importing.gpu_operator import import_operator_settings
+from gpupool.importing.mig_layouts import import_mig_config, import_mig_configs, is_mig_config
 from gpupool.importing.orionx import import_orionx, is_orionx
 from gpupool.importing.outcome import Outcome, Reason, action
 from gpupool.importing.reading import parse_embedded, read_documents
@@ -18,8 +19,8 @@ _OPERATOR_SECTIONS = {
 _IDENTITY = Reason("This describes the old object, and is no setting.")
 _OTHER_DOCUMENT = action("This is nothing that gpupool imports. Keep it if something else needs it.")
 _WHAT_IS_READ = (
-    "gpupool imports a ClusterPolicy, the GPU Operator's Helm values, a time-slicing or MPS config (bare or "
-    "in a ConfigMap), and OrionX's chart values."
+    "gpupool imports a ClusterPolicy, the GPU Operator's Helm values, a time-slicing, MPS or MIG config "
+    "(bare or in a ConfigMap), and OrionX's chart values."
 )
 
 
@@ -62,15 +63,22 @@ def _import(item: Fields) -> None:
         item.leave((), _OTHER_DOCUMENT)
     elif kind == "ClusterPolicy" and str(root.get("apiVersion", "nvidia.com/v1")).startswith("nvidia.com/"):
         _import_cluster_policy(item)
-    elif kind == "ConfigMap" and _holds_plugin_config(item):
+    elif kind == "ConfigMap" and _holds(item, is_plugin_config):
         sources.append("a device plugin's ConfigMap")
         _leave_identity(item)
         import_plugin_configs(item.under("data"))
+    elif kind == "ConfigMap" and _holds(item, is_mig_config):
+        sources.append("a MIG manager's ConfigMap")
+        _leave_identity(item)
+        import_mig_configs(item.under("data"))
     elif kind:
         item.leave((), _OTHER_DOCUMENT._replace(text=f"{kind}: {_OTHER_DOCUMENT.text}"))
     elif is_plugin_config(root):
         sources.append("a device plugin's config")
         import_plugin_config(item)
+    elif is_mig_config(root):
+        sources.append("a MIG manager's config")
+        import_mig_config(item)
     elif is_orionx(root):
         sources.append("OrionX's chart values")
         import_orionx(item)
@@ -94,10 +102,10 @@ def _import_cluster_policy(policy: Fields) -> None:
         import_operator_settings(policy.under("spec"))
 
 
-def _holds_plugin_config(config_map: Fields) -> bool:
+def _holds(config_map: Fields, is_wanted: Callable[[object], bool]) -> bool:
     data = config_map.under("data")
-    configs = (parse_embedded(data, key) for key in data.get()) if isinstance(data.get(), dict) else ()
-    return any(config and is_plugin_config(config.get()) for config in configs)
+    configs = (parse_embedded(data, key) for key in data.names())
+    return any(config and is_wanted(config.get()) for config in configs)
 
 
 def _leave_identity(item: Fields) -> None:

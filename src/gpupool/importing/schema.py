@@ -55,7 +55,9 @@ def _resolved(schema: Schema) -> Schema:
 
 def fitted(value: Any, schema: Schema) -> Any:
     """Checks the value, but not its children. Quotes that change no meaning are added or dropped."""
-    kind = schema.get("type")
+    if "anyOf" in schema:
+        return _fitted_to_any(value, schema["anyOf"])
+    kind = schema["type"] if isinstance(schema.get("type"), str) else None
     if schema.get("x-kubernetes-int-or-string"):
         value = str(value) if isinstance(value, float) else value
         kind = "integer" if _WHOLE_NUMBER.fullmatch(str(value)) else "string"
@@ -64,8 +66,8 @@ def fitted(value: Any, schema: Schema) -> Any:
         expected, description = _KINDS[kind]
         if not isinstance(value, expected) or (kind == "integer" and isinstance(value, bool)):
             raise MisfitError(f"must be {description}")
-    if "enum" in schema and value not in schema["enum"]:
-        raise MisfitError(f"must be one of {', '.join(str(each) for each in schema['enum'] if each != '')}")
+    if value not in (allowed := schema.get("enum", [schema.get("const", value)])):
+        raise MisfitError(f"must be one of {', '.join(str(each) for each in allowed if each != '')}")
     if isinstance(value, str):
         _check_text(value, schema)
     elif isinstance(value, int):
@@ -73,6 +75,16 @@ def fitted(value: Any, schema: Schema) -> Any:
     elif isinstance(value, dict) and (missing := set(schema.get("required", ())) - value.keys()):
         raise MisfitError(f"must have {min(missing)}")
     return value
+
+
+def _fitted_to_any(value: Any, schemas: list[Schema]) -> Any:
+    problems = []
+    for schema in schemas:
+        try:
+            return fitted(value, schema)
+        except MisfitError as error:
+            problems.append(str(error))
+    raise MisfitError(", or ".join(problems))
 
 
 def _converted(value: Any, kind: str | None) -> Any:

@@ -34,10 +34,7 @@ def is_plugin_config(root: object) -> bool:
 
 def import_plugin_configs(data: Fields) -> None:
     """A ConfigMap's data: one config for each key, of which a node's label picks one."""
-    if not isinstance(data.get(), dict):
-        data.refuse((), "must be a mapping")
-        return
-    parsed = {key: parse_embedded(data, key) for key in data.get()}
+    parsed = {key: parse_embedded(data, key) for key in data.names()}
     configs = {key: each for key, each in parsed.items() if each and _is_config_or_bare(each.get())}
     for key in [key for key in parsed if key not in configs]:
         data.leave((key,), action("This key holds no config of NVIDIA's device plugin. Check it."))
