@@ -1,4 +1,4 @@
-"""Time for one pass of the GpuPool's reconciler over a cluster at rest. Run it as `python -m benchmarks.bringup`."""
+"""Time for one pass of the reconciler over a cluster at rest: `python -m benchmarks.bringup`."""
 
 import dataclasses
 import statistics
