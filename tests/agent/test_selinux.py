@@ -1,4 +1,4 @@
-"""The labels are really written and read back. No policy is loaded, so nothing here enforces or inherits them."""
+"""The labels are really written and read back. No policy is loaded, so none is enforced or inherited."""
 
 import errno
 import os
@@ -46,13 +46,15 @@ def test_everything_that_a_tenant_mounts_is_labelled_and_the_agents_own_files_ar
     reachable = [path for mount in mounts for path in (mount.host_path, *mount.host_path.rglob("*"))]
     assert folder / SOCKET in reachable
     assert [path for path in reachable if not is_shared(path)] == []
-    assert not is_shared(state) and not is_shared(state / "health.json")
+    assert not is_shared(state)
+    assert not is_shared(state / "health.json")
 
 
 @needs_root
 def test_the_folders_that_new_files_inherit_from_are_labelled_on_a_new_node(tmp_path, host):
     label_tenant_mounts(tmp_path / "state", host)
-    assert is_shared(tmp_path / "state/shim") and is_shared(tmp_path / "state/tenants")
+    assert is_shared(tmp_path / "state/shim")
+    assert is_shared(tmp_path / "state/tenants")
 
 
 @needs_root
@@ -62,7 +64,8 @@ def test_a_link_in_a_tenants_folder_is_not_followed(tmp_path, host):
     (folder / "usage/ledger").unlink()
     (folder / "usage/ledger").symlink_to(outside)
     label_tenant_mounts(tmp_path / "state", host)
-    assert is_shared(folder / "usage") and not is_shared(outside)
+    assert is_shared(folder / "usage")
+    assert not is_shared(outside)
 
 
 def test_a_node_without_selinux_is_left_alone(tmp_path):
@@ -76,4 +79,5 @@ def test_a_file_system_without_labels_is_reported_with_the_fix(tmp_path, host, m
 
     monkeypatch.setattr(os, "setxattr", refuse)
     label_tenant_mounts(tmp_path / "state", host)
-    assert "state/shim: Operation not supported" in caplog.text and "chcon" in caplog.text
+    assert "state/shim: Operation not supported" in caplog.text
+    assert "chcon" in caplog.text

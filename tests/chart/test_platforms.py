@@ -1,4 +1,4 @@
-"""What differs by platform, and the registry override. tests/cluster/ gives the renderings to the API server."""
+"""What differs by platform, and the registry override. tests/cluster/ shows them to the API server."""
 
 import json
 import re
@@ -45,8 +45,11 @@ def test_on_openshift_each_pod_fits_restricted_v2_or_an_scc_that_its_account_may
         if scc := rendered.get(("SecurityContextConstraints", spec.get("serviceAccountName"))):
             privileged.append(name)
             assert {key for volume in spec["volumes"] for key in volume} - {"name"} <= set(scc["volumes"])
-            assert scc["allowPrivilegedContainer"] and scc["allowHostPID"]
-            assert not (scc["allowHostNetwork"] or scc["allowHostIPC"] or scc["allowHostPorts"])
+            assert scc["allowPrivilegedContainer"]
+            assert scc["allowHostPID"]
+            assert not (scc["allowHostNetwork"])
+            assert not (scc["allowHostIPC"])
+            assert not (scc["allowHostPorts"])
         else:
             assert not re.search(
                 'runAsUser|runAsGroup|fsGroup|hostPath|privileged": true', json.dumps(spec)
@@ -78,8 +81,11 @@ def test_the_mirror_reaches_every_image_and_the_list_names_them_all():
     pulled |= set(re.findall(r'"\w*[iI]mage":"([^"]+)"', settings(rendered)))
     by_the_reconciler = {name for name in listed.values() if "/nvidia/" in name}
     site = json.loads(rendered["ConfigMap", "gpupool-pool"]["data"]["site.json"])
-    assert len(by_the_reconciler) == 2 and site["registry"] == MIRROR and site["image"] in pulled
-    assert pulled == set(listed.values()) - by_the_reconciler and len(pulled) == 4
+    assert len(by_the_reconciler) == 2
+    assert site["registry"] == MIRROR
+    assert site["image"] in pulled
+    assert pulled == set(listed.values()) - by_the_reconciler
+    assert len(pulled) == 4
 
 
 @pytest.mark.parametrize(

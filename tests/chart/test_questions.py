@@ -45,7 +45,8 @@ def test_a_question_names_a_real_value_and_each_answer_changes_the_rendering(que
     assert KEYS <= question.keys() <= KEYS | OPTIONAL_KEYS
     value = reduce(dict.__getitem__, question["variable"].split("."), VALUES)
     assert type(value) is type(question["default"]) is TYPES[question["type"]]
-    assert question["default"] == value and value in question.get("options", [value])
+    assert question["default"] == value
+    assert value in question.get("options", [value])
     for answer in other_answers(question):
         rendered = template(f"--set-json={question['variable']}={json.dumps(answer)}")
         assert (rendered == untouched) == (answer == "kubernetes"), answer  # which is what auto finds here

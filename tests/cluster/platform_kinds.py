@@ -1,4 +1,4 @@
-"""Definitions of the kinds that OpenShift has built in, with the fields that gpupool could use and no others."""
+"""Definitions of the kinds that OpenShift has built in, with only the fields that gpupool could use."""
 
 TEXT, FLAG, NUMBER = {"type": "string"}, {"type": "boolean"}, {"type": "integer"}
 LABELS = {"type": "object", "additionalProperties": TEXT}

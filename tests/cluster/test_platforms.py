@@ -65,4 +65,5 @@ def test_a_wrong_field_would_be_refused(platform):
     }
     for right, wrong in mistakes.items():
         result = try_applying(platform, rendering(platform, *flags).replace(right, wrong))
-        assert result.returncode == 1 and wrong in result.stderr
+        assert result.returncode == 1
+        assert wrong in result.stderr

@@ -132,8 +132,10 @@ def test_a_toolkit_beside_the_hosts_driver_is_still_installed():
 
 def test_text_stays_text_for_kubectl_and_in_comments():
     result = run("-", text=policy('{driver: {args: ["y", "1e3"], "a\\nkind: x\\e[2J": 1}}'))
-    assert "- 'y'" in result.stdout and "- '1e3'" in result.stdout
-    assert yaml.safe_load(result.stdout)["kind"] == "GpuPool" and "\x1b" not in result.output
+    assert "- 'y'" in result.stdout
+    assert "- '1e3'" in result.stdout
+    assert yaml.safe_load(result.stdout)["kind"] == "GpuPool"
+    assert "\x1b" not in result.output
 
 
 def test_the_operators_values_become_values_with_their_sharing_config():
@@ -149,7 +151,8 @@ def test_the_operators_values_become_values_with_their_sharing_config():
         "platform": "openshift",
         "dialects": {"sharesPerCard": 5},
     }
-    assert "gpupool.io/compute: 20" in result.stderr and "now a whole card" not in result.stderr
+    assert "gpupool.io/compute: 20" in result.stderr
+    assert "now a whole card" not in result.stderr
 
 
 def test_of_several_configs_the_largest_shares_win_and_the_rest_are_listed():
@@ -237,7 +240,8 @@ def test_helm_takes_the_values(sample, tmp_path):
 )
 def test_bad_input_names_the_cause_and_prints_no_yaml(text, message):
     result = run("-", text=text, status=1)
-    assert message in result.stderr and not result.stdout
+    assert message in result.stderr
+    assert not result.stdout
 
 
 def test_any_value_in_any_place_gives_an_answer_and_no_traceback():
