@@ -71,6 +71,12 @@ class MigInstance(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     parent_memory_mib: int = msgspec.field(name="parentMemoryMiB")
 
     @property
+    def number(self) -> str:
+        """Among its card's instances. Compute instances that divide a GPU instance are 1.0, 1.1 and so on."""
+        part = f".{self.compute_instance_id}" if "c." in self.profile else ""
+        return f"{self.gpu_instance_id}{part}"
+
+    @property
     def resource(self) -> str:
         if self.strategy is MigStrategy.SINGLE:
             return WHOLE_CARD_RESOURCE
@@ -112,8 +118,13 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     @property
     def name(self) -> str:
         """Among the cards of its node."""
-        instance = f" instance {self.mig.gpu_instance_id}" if self.mig else ""
+        instance = f" instance {self.mig.number}" if self.mig else ""
         return f"card {self.index}{instance}"
+
+    @property
+    def card_uuid(self) -> str:
+        """Of an instance, its card's."""
+        return self.mig.parent_uuid if self.mig else self.uuid
 
     @property
     def grantable_mib(self) -> int:
@@ -136,4 +147,4 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 def is_cordoned(card: Card, cordoned_uuids: Container[str]) -> bool:
     """A card's cordon holds for its instances too."""
-    return card.uuid in cordoned_uuids or bool(card.mig and card.mig.parent_uuid in cordoned_uuids)
+    return card.uuid in cordoned_uuids or card.card_uuid in cordoned_uuids

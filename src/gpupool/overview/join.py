@@ -8,6 +8,7 @@ import msgspec
 
 from gpupool.kube.gpu_nodes import GpuNodeStatus
 from gpupool.kube.objects import Lease
+from gpupool.model.card import Card
 from gpupool.model.finding import Finding
 from gpupool.model.usage import NodeUsage
 from gpupool.overview.guests import with_guests_as_tenants
@@ -47,6 +48,8 @@ def join_node(
     elif status and not serving:
         why = "" if status.observed else status.message
         notes.append(f"{name} takes no GPU pods: {why or 'its agent is silent'}")
+    if status and current and any(card.reshaping for card in status.cards):
+        notes.append(f"{name} is getting a new MIG layout; see kubectl events --for node/{name}")
     status, pods = with_guests_as_tenants(status or GpuNodeStatus(), list(pods))
     pods = sorted(with_servers_merged(pods), key=lambda pod: (pod.namespace, pod.name))
     notes += [pod.problem for pod in pods if pod.problem]
@@ -62,7 +65,7 @@ def join_node(
             current=current,
             usage=measured.get(card.uuid),
         )
-        for card in sorted(status.cards, key=lambda card: card.index)
+        for card in sorted(status.cards, key=_position)
     ]
     for uuid, rows in tenants.items():
         notes += [f"{row.namespace}/{row.pod} holds {uuid}, which {name} no longer lists" for row in rows]
@@ -86,6 +89,10 @@ def whole_report(nodes: Iterable[NodeReport], pending: Iterable[PendingPod]) -> 
 
 def live_agents(leases: Iterable[Lease], now: datetime) -> set[str]:
     return {lease.metadata.name for lease in leases if _is_fresh(lease, now)}
+
+
+def _position(card: Card) -> tuple[int, ...]:
+    return (card.index, card.mig.gpu_instance_id, card.mig.compute_instance_id) if card.mig else (card.index,)
 
 
 def _is_fresh(lease: Lease, now: datetime) -> bool:

@@ -13,6 +13,7 @@ from gpupool.model.grant import CardShare, ContainerGrant
 from gpupool.model.request import ContainerRequest
 from gpupool.model.usage import CardMode, CardUsage, TenantUsage, UnaccountedUse
 from gpupool.scheduling.booking import Booking
+from gpupool.scheduling.kinds import part_of_card
 
 
 class Owner(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -105,6 +106,32 @@ class TenantRow(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         )
 
 
+class Instance(msgspec.Struct, frozen=True, kw_only=True):
+    """What makes a row a MIG instance. `card_ratio` is its part of its card, as quotas count it."""
+
+    number: str
+    profile: str
+    resource: str
+    card_uuid: str
+    card_ratio: float
+
+    @classmethod
+    def of(cls, card: Card) -> Self | None:
+        if not (mig := card.mig):
+            return None
+        return cls(
+            number=mig.number,
+            profile=mig.profile,
+            resource=mig.resource,
+            card_uuid=mig.parent_uuid,
+            card_ratio=part_of_card(card),
+        )
+
+
+def card_name(index: int, mig: Instance | None) -> str:
+    return f"card {index} instance {mig.number}" if mig else f"card {index}"
+
+
 class CardRow(msgspec.Struct, frozen=True, kw_only=True):
     """A card and its tenants. `memory_mib` is what can be granted: the total less unaccounted use.
 
@@ -135,6 +162,22 @@ class CardRow(msgspec.Struct, frozen=True, kw_only=True):
     elastic_memory_mib: int = 0
     elastic_compute_percent: int = 0
     cordoned: bool = False
+    mig: Instance | None = None
+    # It takes no new pods, since its MIG layout changes once it is empty.
+    reshaping: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.node} {card_name(self.index, self.mig)}"
+
+    @property
+    def kind(self) -> str:
+        """A line has no room for both an instance's profile and its model."""
+        return f"MIG {self.mig.profile}" if self.mig else self.model
+
+    @property
+    def card_ratio(self) -> float:
+        return self.mig.card_ratio if self.mig else 1
 
     @property
     def elastic_tenants(self) -> list[TenantRow]:
@@ -200,6 +243,8 @@ def card_row(
         elastic_memory_mib=booked.elastic_memory_mib,
         elastic_compute_percent=booked.elastic_compute_percent,
         cordoned=card.cordoned,
+        mig=Instance.of(card),
+        reshaping=current and bool(card.reshaping),
     )
 
 

@@ -1,6 +1,7 @@
 """The report in a terminal. Names and messages are `Text`, so that nothing in them is read as markup."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from rich.console import Console
 from rich.table import Table
@@ -28,10 +29,9 @@ def show(report: Report) -> None:
         console.print(*_summary(report.cards), sep="\n")
     else:
         console.print("No cards. A node appears here once its agent has found a working NVIDIA driver.")
+    for line in _out_of_service(report.cards):
+        console.print(Text(printable(line), "red"))
     for card in report.cards:
-        if card.unhealthy_reason:
-            line = f"{card.node} card {card.index} is out of service: {card.unhealthy_reason}"
-            console.print(Text(printable(line), "red"))
         if card.unaccounted_mib or card.unaccounted:
             console.print(Text(_outside_use(card), "yellow"))
     for line in {f"{_name(t)} {t.overrun}": None for card in report.cards for t in card.tenants if t.overrun}:
@@ -46,6 +46,15 @@ def show(report: Report) -> None:
         )
 
 
+def _out_of_service(cards: list[CardRow]) -> Iterator[str]:
+    """A cause that holds for all instances of a card is told once."""
+    for (node, index), rows in groupby(cards, lambda card: (card.node, card.index)):
+        reasons = {card.name: card.unhealthy_reason for card in rows}
+        if len(reasons) > 1 and len(same := set(reasons.values())) == 1:
+            reasons = {f"{node} card {index}": same.pop()}
+        yield from (f"{name} is out of service: {reason}" for name, reason in reasons.items() if reason)
+
+
 def _table(cards: list[CardRow]) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("CARD / TENANT", overflow="fold")
@@ -58,7 +67,7 @@ def _table(cards: list[CardRow]) -> Table:
     for card in cards:
         booked = format_mib(card.booked_memory_mib) if card.booked_memory_mib else 0
         table.add_row(
-            Text(printable(f"{card.node} card {card.index}  {card.model}"), "bold"),
+            Text(printable(f"{card.name}  {card.kind}"), "bold"),
             f"{booked} of {format_mib(card.memory_mib)}",
             f"{card.booked_compute_percent}%",
             _state(card),
@@ -70,7 +79,7 @@ def _table(cards: list[CardRow]) -> Table:
                 Text.assemble(f"  {_name(tenant)}", *_remoteness(tenant)),
                 format_mib(tenant.memory_mib),
                 compute,
-                _holding(tenant),
+                _holding(tenant, card),
                 *([state_text(tenant)] if tenant.elastic else []),
             )
     return table
@@ -84,7 +93,7 @@ def _elastic_sum(card: CardRow) -> str:
 def _outside_use(card: CardRow) -> str:
     what = f"{format_mib(card.unaccounted_mib)} is held" if card.unaccounted_mib else "it is used"
     owners = ", ".join(f"{use.owner} ({use.cause})" for use in card.unaccounted)
-    return printable(f"{card.node} card {card.index}: {what} without a Grant{owners and f', by {owners}'}")
+    return printable(f"{card.name}: {what} without a Grant{owners and f', by {owners}'}")
 
 
 def _name(tenant: TenantRow) -> str:
@@ -96,11 +105,11 @@ def _remoteness(tenant: TenantRow) -> Iterator[tuple[str, str]]:
         yield f"  {printable(tenant.remote.describe())}", "red" if tenant.remote.is_broken else "cyan"
 
 
-def _holding(tenant: TenantRow) -> Text:
+def _holding(tenant: TenantRow, card: CardRow) -> Text:
     if tenant.overrun:
         return Text("over its Grant", "red")
     if tenant.whole and tenant.enforcement is not Layer.OTHER_STACK:
-        return Text("whole card", "dim")
+        return Text("MIG instance" if card.mig else "whole card", "dim")
     return Text(tenant.enforcement or "unknown", "yellow" if tenant.enforcement is Layer.WATCHDOG else "dim")
 
 
@@ -108,8 +117,8 @@ def _state(card: CardRow) -> Text:
     if not card.healthy:
         health = Text("unknown", "yellow") if card.healthy is None else Text("unhealthy", "red")
         return health + ", cordoned" * card.cordoned
-    if card.cordoned:
-        return Text("cordoned", "magenta")
+    if card.cordoned or card.reshaping:
+        return Text(", ".join(["reshaping"] * card.reshaping + ["cordoned"] * card.cordoned), "magenta")
     reserved, granted = (
         min(BAR_WIDTH, -(-BAR_WIDTH * mib // max(card.memory_mib, 1)))
         for mib in (card.booked_memory_mib, card.booked_memory_mib + card.elastic_memory_mib)
@@ -129,11 +138,12 @@ def _summary(cards: list[CardRow]) -> Iterator[Text]:
         sum(card.booked_memory_mib for card in cards),
         sum(card.memory_mib for card in cards),
     )
+    totals = totals_of(cards)
     cordoned = f", {count} cordoned" if (count := sum(card.cordoned for card in cards)) else ""
     yield Text(
-        f"{count_of(len(cards), 'card')}, {free} free{cordoned}; {count_of(len(tenants), 'tenant')}; "
+        f"{totals.counted}, {free} free{cordoned}; {count_of(len(tenants), 'tenant')}; "
         f"{format_mib(booked_mib)} of {format_mib(total_mib)} booked."
     )
-    if (totals := totals_of(cards)).elastic_memory_mib:
+    if totals.elastic_memory_mib:
         more = format_mib(totals.elastic_memory_mib)
         yield Text.assemble(f"{more} more in elastic shares, which take turns: ", counted_states(totals), ".")

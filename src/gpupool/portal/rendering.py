@@ -11,6 +11,7 @@ from aiohttp import web
 from gpupool import __version__
 from gpupool.advice.text import describe_edit
 from gpupool.overview.pacing import paced
+from gpupool.overview.report import card_name
 from gpupool.overview.totals import state_of
 from gpupool.portal.drawing import bars, plots, quotas, words
 
@@ -49,6 +50,8 @@ class Renderer:
             "plot": plots.plot,
             "gauges": quotas.gauges,
             "describe_edit": describe_edit,
+            "card_name": card_name,
+            "card_anchor": lambda place: card_name(place.index, place.mig).replace(" ", "-"),
             "state_of": state_of,
             "zip": zip,
             "has_history": has_history,

@@ -29,3 +29,8 @@ def kind_of(card: Card) -> Kind:
     if card.pool:
         return Kind(card.model, card.memory_mib, WHOLE_CARD_RESOURCE if card.pool.whole else SHARE_RESOURCE)
     return Kind(card.model, card.memory_mib)
+
+
+def part_of_card(card: Card) -> float:
+    """1, but for a MIG instance."""
+    return part.microcards / CARD if card.mig and (part := kind_of(card).part) else 1

@@ -120,12 +120,13 @@ def _summary(report: Report) -> list[Text]:
     """Of the whole pool, whatever the filter."""
     totals = totals_of(report.cards)
     free, tenants = totals.states[CardState.FREE], count_of(totals.tenants, "tenant")
-    counts = [Text(f"{count_of(totals.cards, 'card')}, {free} free; {tenants}", "bold")]
+    counts = [Text(f"{totals.counted}, {free} free; {tenants}", "bold")]
     causes = [use.cause for card in report.cards for use in card.unaccounted]
     for count, what, style in (
         (totals.states[CardState.UNHEALTHY], "unhealthy", "red"),
         (totals.states[CardState.UNKNOWN], "unknown", "yellow"),
         (sum(card.cordoned for card in report.cards), "cordoned", "magenta"),
+        (totals.states[CardState.RESHAPING], "reshaping", "magenta"),
         (sum(cause != Cause.HOST_GRAPHICS for cause in causes), "unaccounted", "red"),
         (len(report.pending), "pending", "yellow"),
     ):

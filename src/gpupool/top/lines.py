@@ -101,7 +101,7 @@ class Layout:
 
     def _name(self, row: Row) -> str:
         if isinstance(row, CardRow):
-            return printable(f"{row.node} card {row.index}  {row.model.removeprefix('NVIDIA ')}")
+            return printable(f"{row.name}  {row.kind.removeprefix('NVIDIA ')}")
         if isinstance(row, PendingPod):
             return printable(f"{row.namespace}/{row.pod}")
         mark = "! " if isinstance(row.user, UnaccountedUse) else "  " * self._nested
@@ -164,12 +164,12 @@ def _state_of_card(card: CardRow) -> Text:
         facts.append(f"{card.temperature_celsius}C")
     if card.power_watts is not None:
         facts.append(f"{card.power_watts:.0f}W")
-    return Text(" ".join(facts), "magenta" if card.cordoned else "dim")
+    return Text(" ".join(facts), "magenta" if card.cordoned or card.reshaping else "dim")
 
 
 def _state_of_user(row: OnCard, *, with_card: bool) -> Text:
     card, user = row
-    facts = [Text(printable(f"{card.node} card {card.index}"), "dim")] if with_card else []
+    facts = [Text(printable(card.name), "dim")] if with_card else []
     if isinstance(user, UnaccountedUse):
         facts.append(Text(f"no Grant: {printable(user.cause)}", "red"))
         return Text(", ").join(facts)

@@ -130,7 +130,7 @@ def _part(card: CardRow, memory_mib: int, compute_percent: int | None) -> float:
 
 
 def _words_of_card(card: CardRow) -> str:
-    return f"{card.node} {card.model} {card.uuid} {state_of(card)}{' cordoned' * card.cordoned}"
+    return f"{card.node} {card.model} {card.kind} {card.uuid} {state_of(card)}{' cordoned' * card.cordoned}"
 
 
 def _words_of_user(user: TenantRow | UnaccountedUse) -> str:

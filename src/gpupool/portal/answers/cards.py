@@ -16,7 +16,7 @@ IDLE_BELOW_PERCENT = 1
 MOST_NOTES = 100
 Show = Literal[
     "all", "whole", "shared", "free", "unaccounted", "cordoned", "unhealthy", "unknown",
-    "idle", "attention", "elastic", "waiting",
+    "idle", "attention", "elastic", "waiting", "reshaping",
 ]  # fmt: skip
 Order = Literal["node", "granted", "memory", "compute", "unused"]
 # Highest first. Cards whose figure is unknown come last.
@@ -116,4 +116,4 @@ def _names(card: CardRow) -> list[str]:
     tenants = [
         f"{tenant.namespace}/{tenant.pod} {tenant.container} {tenant.state or ''}" for tenant in card.tenants
     ]
-    return [card.node, card.model, card.uuid, *tenants, *(use.owner for use in card.unaccounted)]
+    return [card.node, card.model, card.kind, card.uuid, *tenants, *(use.owner for use in card.unaccounted)]

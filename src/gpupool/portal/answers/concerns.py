@@ -6,7 +6,7 @@ import msgspec
 
 from gpupool.model.usage import UnaccountedUse
 from gpupool.overview.pacing import paced
-from gpupool.overview.report import PendingPod
+from gpupool.overview.report import Instance, PendingPod
 from gpupool.portal.answers.questions import Search, Sources
 
 NO_CODE = "Other"
@@ -27,6 +27,7 @@ class OutsideUse(msgspec.Struct, frozen=True, kw_only=True):
     index: int
     uuid: str
     model: str
+    mig: Instance | None
     card_unaccounted_mib: int
     use: UnaccountedUse | None
 
@@ -60,6 +61,7 @@ async def unaccounted(sources: Sources, search: Search) -> OutsideUseList:
             index=card.index,
             uuid=card.uuid,
             model=card.model,
+            mig=card.mig,
             card_unaccounted_mib=card.unaccounted_mib,
             use=use,
         )

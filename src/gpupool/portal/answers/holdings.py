@@ -36,13 +36,15 @@ class Holding(msgspec.Struct, kw_only=True, gc=False):
 
     def add(self, card: CardRow, tenant: TenantRow) -> None:
         compute = tenant.compute_percent
-        self.cards += max(tenant.memory_mib / (card.total_memory_mib or 1), (compute or 0) / 100)
+        self.cards += card.card_ratio * max(
+            tenant.memory_mib / (card.total_memory_mib or 1), (compute or 0) / 100
+        )
         self.memory_mib += tenant.memory_mib
         if tenant.elastic:
             self.elastic_memory_mib += tenant.memory_mib
             self.waiting_shares += tenant.state == ElasticState.WAITING
         if compute is not None:
-            self.compute_percent = (self.compute_percent or 0) + compute
+            self.compute_percent = (self.compute_percent or 0) + round(compute * card.card_ratio)
         if (used_mib := tenant.memory_used_mib) is not None:
             self.memory_used_mib = (self.memory_used_mib or 0) + used_mib
             unused_mib = max(0, tenant.memory_mib - used_mib) if used_mib or tenant.holds_card else 0

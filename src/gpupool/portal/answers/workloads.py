@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from gpupool.overview.pacing import paced
-from gpupool.overview.report import Owner, PendingPod, TenantRow
+from gpupool.overview.report import Instance, Owner, PendingPod, TenantRow
 from gpupool.portal.answers.holdings import Holding, holdings_by
 from gpupool.portal.answers.questions import Name, Paged, Search, Sources
 from gpupool.portal.refusals import RefusedError
@@ -42,6 +42,7 @@ class Share(msgspec.Struct, frozen=True, kw_only=True):
     index: int
     uuid: str
     model: str
+    mig: Instance | None
     tenant: TenantRow
 
 
@@ -77,7 +78,14 @@ async def workload(sources: Sources, question: OneWorkload) -> WorkloadDetail:
         if tenant.namespace == namespace and tenant.owner == owner:
             holding.add(card, tenant)
             shares.append(
-                Share(node=card.node, index=card.index, uuid=card.uuid, model=card.model, tenant=tenant)
+                Share(
+                    node=card.node,
+                    index=card.index,
+                    uuid=card.uuid,
+                    model=card.model,
+                    mig=card.mig,
+                    tenant=tenant,
+                )
             )
     pending = [pod for pod in snapshot.pending if pod.namespace == namespace and pod.owner == owner]
     if not shares and not pending:

@@ -39,7 +39,7 @@ def _style(card: CardRow) -> str:
         return "unhealthy"
     if card.has_outside_user:
         return "unaccounted"
-    if card.healthy and card.cordoned:
+    if card.healthy and (card.cordoned or card.reshaping):
         return "cordoned"
     if card.healthy and not card.tenants:
         return "free"
