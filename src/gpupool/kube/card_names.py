@@ -18,6 +18,7 @@ class NamedCard(NamedTuple):
     node: str
     uuid: str
     position: int | None  # None for a cordoned card that its node no longer reports
+    instances: frozenset[str] = frozenset()  # their UUIDs
 
     def __str__(self) -> str:
         return f"{self.node} {self.uuid}" if self.position is None else f"{self.node} card {self.position}"
@@ -49,7 +50,14 @@ async def _cards_of(api: ApiClient, node: str) -> list[NamedCard]:
 
 
 def _reported(node: GpuNode) -> list[NamedCard]:
-    return [NamedCard(node.metadata.name, card.uuid, card.index) for card in node.status.cards]
+    """A card in MIG mode is named as a whole, so that its cordon outlasts its layout."""
+    cards = node.status.cards
+    return [
+        NamedCard(
+            node.metadata.name, uuid, index, frozenset(c.uuid for c in cards if c.mig and c.card_uuid == uuid)
+        )
+        for uuid, index in {card.card_uuid: card.index for card in cards}.items()
+    ]
 
 
 def _match(word: str, known: Sequence[NamedCard], node: str | None) -> NamedCard:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 
+from msgspec.structs import replace
+
 from gpupool.errors import GpupoolError
 from gpupool.kube.budgets import DISRUPTION_BUDGETS, DisruptionBudget
 from gpupool.kube.card_names import NamedCard
@@ -67,8 +69,10 @@ class Drain:
         cards: dict[tuple[str, str], Card] = {}
         for node in self._nodes():
             status = (await self._api.get(f"{GPU_NODES}/{node}", GpuNode)).status
-            current = (card for card in status.cards if card.cordoned or self._options.dry_run)
-            cards |= {(node, card.uuid): card for card in current if status.ready}
+            for card in status.cards if status.ready else ():
+                if card.cordoned or self._options.dry_run:
+                    key = node, card.card_uuid
+                    cards[key] = _used_as_both(cards[key], card) if key in cards else card
         return [(named, cards.get((named.node, named.uuid))) for named in self._cards]
 
     async def _look(self) -> None:
@@ -94,7 +98,9 @@ class Drain:
     async def _tenants(self) -> list[Pod]:
         tenants = []
         for node in self._nodes():
-            uuids = {card.uuid for card in self._cards if card.node == node}
+            uuids = {
+                uuid for card in self._cards if card.node == node for uuid in (card.uuid, *card.instances)
+            }
             query = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"}
             pods, _ = await list_all(self._api, PODS, Pod, query)
             tenants += [await tenant_of(self._api, pod) for pod in pods if _holds(pod, uuids)]
@@ -205,6 +211,16 @@ def use_without_grant(card: Card) -> list[str]:
     if card.unaccounted_mib and not users:
         return [f"a pod from before gpupool, or an unknown user ({format_mib(card.unaccounted_mib)})"]
     return users
+
+
+def _used_as_both(one: Card, other: Card) -> Card:
+    """Of two MIG instances of one card."""
+    return replace(
+        one,
+        unaccounted_mib=one.unaccounted_mib + other.unaccounted_mib,
+        outsiders=one.outsiders + other.outsiders,
+        guests=one.guests or other.guests,
+    )
 
 
 def _holds(pod: Pod, uuids: set[str]) -> bool:
