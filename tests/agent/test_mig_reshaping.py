@@ -118,6 +118,24 @@ async def half_done_work_is_finished(folder):
     assert bench.profiles() == ["7g.80gb"]
 
 
+async def an_emptied_card_does_not_wait_for_its_neighbours_pods(folder):
+    """As an agent leaves it that is killed between destroying instances and creating them."""
+    bench = Bench(folder)
+    await bench.machine.refresh()
+    bench.bound = [bench.pod_on_first()]
+    hardware.destroy_instances(list(bench.machine.inventory.cards)[1])
+    assert await bench.ask("all-1g.10gb") == "success"
+    assert bench.profiles(1) == SEVEN
+
+
+async def under_no_strategy_pods_on_unlisted_instances_hold_the_card(folder):
+    bench = Bench(folder)
+    await bench.machine.refresh()
+    bench.bound, bench.machine.strategy = [bench.pod_on_first()], None
+    assert await bench.ask("all-disabled") == "pending"
+    assert "waits for team/tenant" in bench.events[0]
+
+
 async def a_mode_change_may_need_a_reset(folder):
     bench = Bench(folder)
     await bench.machine.refresh()
@@ -172,6 +190,8 @@ SCENES = {
     pods_without_a_process_hold_their_card: "H100:7x1g.10gb,H100",
     under_single_all_cards_change_together: "2xH100",
     half_done_work_is_finished: "H100",
+    an_emptied_card_does_not_wait_for_its_neighbours_pods: "H100:7x1g.10gb,H100:7g.80gb",
+    under_no_strategy_pods_on_unlisted_instances_hold_the_card: "H100:1g.10gb",
     a_mode_change_may_need_a_reset: "A100",
     a_program_that_nvml_does_not_list_delays_it: "H100:1g.10gb",
     a_refusal_by_the_driver_is_not_tried_again: "H100",

@@ -13,7 +13,7 @@ from gpupool.agent.driver_files import find_driver
 from gpupool.agent.metrics import Exporter
 from gpupool.agent.mig import hardware
 from gpupool.agent.mig.labels import mig_labels
-from gpupool.agent.mig.manager import MigManager
+from gpupool.agent.mig.manager import MigManager, strategy_of
 from gpupool.agent.settings import AgentSettings, Delivery
 from gpupool.agent.tenants import TenantStore
 from gpupool.kube.objects import Metadata, Object
@@ -79,7 +79,7 @@ async def health(folder):
         before = dict(machine.last_xids)
         inject_fault(folder, 0, fault)
         async with asyncio.timeout(30):
-            while machine.last_xids == before:
+            while machine.last_xids == before:  # noqa: ASYNC110, it offers no event
                 await asyncio.sleep(0.01)
         await machine.refresh()
         return [card.healthy for card in cards_of(machine)]
@@ -113,8 +113,24 @@ async def metrics(folder):
         rf'FB_USED.*UUID="{parent}".*GPU_I_PROFILE="3g.40gb",GPU_I_ID="1".*pod="p"}} 520\n', text
     )
     assert re.search(r'GPU_TEMP\{.*GPU_I_ID="11"', text)
+    assert re.search(
+        rf'mig_info.*"{own}".*resource="nvidia.com/mig-3g.40gb",card_uuid="{parent}"}} 1\n', text
+    )
+    assert re.search(r"gpupool_container_card_ratio\{.*\} 0\.49", text)
     assert "_UTIL" not in text
     assert "compute_used_ratio" not in text
+
+
+async def compute_instances_share_their_dcgm_series(folder):
+    config = [{"devices": [0], "mig-enabled": True, "mig-devices": {"1c.3g.40gb": 3}}]
+    bench = Bench(folder, configs={"thirds": config})
+    assert await bench.ask("thirds") == "success"
+    machine, cards = bench.machine, cards_of(bench.machine)[:3]
+    exporter = Exporter("node", machine, TenantStore(folder))
+    exporter.sense()
+    exporter.observe(look_at(cards, machine.readings, {card.uuid: [] for card in cards}, []))
+    assert len({card.name for card in cards}) == exporter.text().count("gpupool_card_healthy{") == 3
+    assert exporter.text().count("DCGM_FI_DEV_FB_USED{") == 1
 
 
 async def delivery(folder):
@@ -165,8 +181,29 @@ async def nvidias_manager_is_left_to_it(folder):
 
 
 @pytest.mark.parametrize(
-    "scene", [strategies, health, changes_by_hand_are_seen, metrics, delivery, nvidias_manager_is_left_to_it]
+    "scene",
+    [
+        strategies,
+        health,
+        changes_by_hand_are_seen,
+        metrics,
+        compute_instances_share_their_dcgm_series,
+        delivery,
+        nvidias_manager_is_left_to_it,
+    ],
 )
 def test_instances(tmp_path, scene):
     with SimulatedMachine(tmp_path, "H100:3g.40gb/1g.10gb+me,T4") as machine:
         run(play, scene, tmp_path, environment=machine.environment)
+
+
+@pytest.mark.parametrize(
+    ("labels", "strategy"),
+    [
+        ({}, "single"),
+        ({"nvidia.com/mig.strategy": "mixed"}, "mixed"),
+        ({"nvidia.com/mig.strategy": "mixed", "gpupool.io/mig-strategy": "none"}, None),
+    ],
+)
+def test_a_node_that_gpupool_has_not_labelled_keeps_the_other_stacks_strategy(labels, strategy):
+    assert strategy_of(Object(Metadata(labels=labels))) == strategy

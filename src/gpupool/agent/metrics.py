@@ -16,7 +16,7 @@ from gpupool.agent.publisher import HUNG, STALE_S
 from gpupool.agent.sensors import Sensors, read_instance_sensors, read_sensors
 from gpupool.agent.tenants import Tenant, TenantStore
 from gpupool.agent.usage import Look, card_usages
-from gpupool.model.usage import NodeUsage
+from gpupool.model.usage import CardUsage, NodeUsage
 from gpupool.shim import Counters, read_counters
 
 SENSE_S = 2
@@ -65,7 +65,14 @@ class Exporter:
         page, sensors, machine = Exposition(), self._fresh_sensors(), self._machine
         usages = card_usages(look, sensors, self._counters)
         facts = machine.facts  # an instance may have gone since the look
+        # As in dcgm-exporter, compute instances have their GPU instance's series, whose memory they share.
+        by_gpu_instance: dict[tuple[str, int | None], CardUsage] = {}
         for usage in (usage for usage in usages if usage.uuid in facts):
+            own = facts[usage.uuid]
+            key = own.card_uuid, own.mig.gpu_instance_id if own.mig else None
+            if key not in by_gpu_instance or usage.tenants:
+                by_gpu_instance[key] = usage
+        for usage in by_gpu_instance.values():
             label_text = dcgm_labels(self._node, machine.driver.version, facts[usage.uuid], usage)
             last_xid = machine.last_xids.get(usage.uuid, None if look.readings[usage.uuid].fault else 0)
             add_dcgm_series(page, label_text, sensors.get(usage.uuid, Sensors()), last_xid)

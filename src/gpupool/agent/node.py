@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import UNSET
@@ -144,7 +145,7 @@ class NodeAgent:
                 self._tenant_states = tuple(look.states)
                 self._advertise(tuple(look.cards))
                 self._notices.tell(look)
-                self.exporter.observe(self._guests.shown_in(look))
+                self.exporter.observe(self._guests.shown_in(replace(look, cards=self._cards)))
                 self._report()
                 await wait_at_most(self._look_again, min(LOOK_S, self._resizes.next_answer_in_s()))
                 if self.ready and not changed and look.is_calm and look.pods == self._pods.with_cards:

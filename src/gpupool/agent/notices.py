@@ -57,7 +57,7 @@ class Notices:
         for card in look.cards:
             if card.healthy == (card.uuid in self._unhealthy):
                 reason = "CardRecovered" if card.healthy else "CardUnhealthy"
-                message = f"card {card.index} ({card.uuid}): {card.unhealthy_reason or 'back in service'}"
+                message = f"{card.name} ({card.uuid}): {card.unhealthy_reason or 'back in service'}"
                 self._events.record("Node", self._node, reason, message, warning=not card.healthy)
         self._unhealthy = {card.uuid for card in look.cards if not card.healthy}
 
@@ -88,7 +88,7 @@ class Notices:
         pids = ", ".join(str(holder.pid) for holder in holders[:MAX_NAMED_PIDS])
         message = (
             f"{stranger.cause}: {stranger.owner} (PID {pids}) holds {format_mib(mib) if mib else 'memory'} "
-            f"on card {card.index} ({card.uuid}) without a Grant. {ADVICE[stranger.cause]}"
+            f"on {card.name} ({card.uuid}) without a Grant. {ADVICE[stranger.cause]}"
         )
         self._events.record("Node", self._node, "UnaccountedUse", message)
         if pod := self._pods.all.get(holders[0].pod_uid or ""):

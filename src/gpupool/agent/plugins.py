@@ -31,7 +31,7 @@ class DevicePlugins:
                 self._added.set()
             self._plugins[resource].advertise(health_by_id)
         # Slots are tokens, tied to no card: the Grant names the cards. Reshaping takes none from its holder.
-        slots = SLOTS_PER_CARD * len({card.mig.parent_uuid if card.mig else card.uuid for card in cards})
+        slots = SLOTS_PER_CARD * len({card.card_uuid for card in cards})
         if slots != self._slots:
             self._slots = slots
             self._plugins[SHARE_RESOURCE].advertise({f"slot-{slot}": True for slot in range(slots)})

@@ -12,9 +12,12 @@ from gpupool.model.grant import ContainerGrant
 from gpupool.model.sizes import MIB
 from gpupool.model.usage import CardMode, CardUsage, TenantUsage, UnaccountedUse
 from gpupool.scheduling.booking import NOTHING, Booking
+from gpupool.scheduling.kinds import part_of_card
 
 HEALTHY = Family("gpupool_card_healthy", "Whether the card takes new tenants.")
 UNHEALTHY = Family("gpupool_card_unhealthy_info", "Why the card takes no new tenants.")
+INSTANCE = Family("gpupool_card_mig_info", "A MIG instance's profile, resource and card.")
+RESHAPING = Family("gpupool_card_reshaping", "1 while it takes no pods, since its MIG layout is to change.")
 MODE = Family("gpupool_card_mode", "Whether the card is held whole, shared or free.")
 TOTAL = Family("gpupool_card_memory_total_bytes", "Memory, less the driver's reserve.")
 GRANTABLE = Family("gpupool_card_grantable_memory_bytes", "Memory that can be granted.")
@@ -77,6 +80,10 @@ def _add_card(page: Exposition, of_card: str, card: Card, usage: CardUsage) -> N
         # Without its count of errors, so that one fault stays one series.
         reason = re.sub(r": \d+;", ";", card.unhealthy_reason)
         page.add(UNHEALTHY, f"{of_card},{labels(reason=reason)}", 1)
+    if mig := card.mig:
+        described = labels(instance_id=mig.number, profile=mig.profile, resource=mig.resource)
+        page.add(INSTANCE, f"{of_card},{described},{labels(card_uuid=mig.parent_uuid)}", 1)
+    page.add(RESHAPING, of_card, 1 if card.reshaping else None)
     for mode in CardMode:
         page.add(MODE, f"{of_card},{labels(mode=mode)}", int(mode is usage.mode))
     page.add(TOTAL, of_card, _bytes(card.memory_mib))
@@ -109,7 +116,9 @@ def _add_grant(page: Exposition, own: str, card: Card, grant: ContainerGrant) ->
     compute = 1 if grant.whole else _ratio(share.compute_percent)
     page.add(GRANTED, own, _bytes(card.memory_mib if grant.whole else share.memory_mib))
     page.add(COMPUTE_GRANTED, own, compute)
-    page.add(CARD_PART, own, min(1, max(share.memory_mib / card.memory_mib, compute or 0)))
+    page.add(
+        CARD_PART, own, part_of_card(card) * min(1, max(share.memory_mib / card.memory_mib, compute or 0))
+    )
 
 
 def _add_use(page: Exposition, own: str, use: TenantUsage) -> None:

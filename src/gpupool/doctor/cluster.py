@@ -148,11 +148,9 @@ def _node(gpu_node: GpuNode, own: _NodeStatus, alive: set[str] | None) -> Cluste
         not_ready=None if status.ready or status.observed else status.message or "no reason given",
         observed=bool(status.observed),
         unhealthy_cards=tuple(
-            f"card {card.index} ({card.uuid}): {card.unhealthy_reason}"
-            for card in status.cards
-            if not card.healthy
+            f"{card.name} ({card.uuid}): {card.unhealthy_reason}" for card in status.cards if not card.healthy
         ),
-        cordoned_cards=tuple(f"card {card.index} ({card.uuid})" for card in status.cards if card.cordoned),
+        cordoned_cards=tuple(f"{card.name} ({card.uuid})" for card in status.cards if card.cordoned),
     )
 
 

@@ -55,7 +55,9 @@ def shortfall(
             cause = f"Cards on {nodes} get a new MIG layout once they are empty, and take no pods until then."
             return "CardsReshaping", cause, "Wait, or have the Node label nvidia.com/mig.config set back"
         causes = some(f"{spot} ({spot.card.unhealthy_reason})" for spot in bad)
-        return "CardsUnhealthy", f"Out of service: {causes}.", "Reset or replace the cards"
+        by_layout = all("MIG" in (spot.card.unhealthy_reason or "") for spot in bad)
+        step = "Have the MIG layout or strategy changed" if by_layout else "Reset or replace the cards"
+        return "CardsUnhealthy", f"Out of service: {causes}.", step
     if request.cards.same_numa_node and enough(passing()):
         return "NoCardsOnOneNumaNode", "The cards that fit are on different NUMA nodes.", "Drop numa-bind"
     if container.mig_profile:

@@ -30,6 +30,7 @@ CONFIG_LABEL = "nvidia.com/mig.config"
 STATE_LABEL = f"{CONFIG_LABEL}.state"
 # The GPU Operator's MIG manager runs where this is true. Its pod may be restarting, so the label counts too.
 THEIR_LABEL, THEIR_APP = "nvidia.com/gpu.deploy.mig-manager", "nvidia-mig-manager"
+THEIR_STRATEGY_LABEL = "nvidia.com/mig.strategy"
 UNDER_WAY = (State.PENDING, State.REBOOTING)
 
 
@@ -42,7 +43,9 @@ class _Node(Object, frozen=True):
 
 
 def strategy_of(node: Object) -> MigStrategy | None:
-    stated = node.metadata.labels.get(MIG_STRATEGY_LABEL, MigStrategy.SINGLE)
+    """gpupool labels no node that it only observes, so there the other stack's label is followed."""
+    labels = node.metadata.labels
+    stated = labels.get(MIG_STRATEGY_LABEL) or labels.get(THEIR_STRATEGY_LABEL, MigStrategy.SINGLE)
     return next((each for each in MigStrategy if each == stated), None)
 
 
@@ -119,9 +122,7 @@ class MigManager:
         uncounted, closed = self._uncounted(cards), self._reshaper.closed
         self._settling = bool(uncounted)
         return tuple(
-            replace(card, reshaping=True)
-            if card.uuid in uncounted or (card.mig.parent_uuid if card.mig else card.uuid) in closed
-            else card
+            replace(card, reshaping=True) if card.uuid in uncounted or card.card_uuid in closed else card
             for card in cards
         )
 

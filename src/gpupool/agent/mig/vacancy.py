@@ -59,10 +59,13 @@ class Vacancy:
 
     def _users(self, uuid: str, pods: Iterable[Pod], parts: Sequence[Card]) -> list[str]:
         names = {uuid, *(card.uuid for card in parts)}
-        # Under the strategy `none`, instances that were granted earlier are not listed.
-        unlisted = self._machine.inventory.cards[uuid].mig_enabled and not any(card.mig for card in parts)
+        inventory = self._machine.inventory
+        # Instances that were granted earlier are not listed under the strategy `none`, or if NVML fails.
+        blind = inventory.strategy is None or uuid in inventory.errors
+        unlisted = blind and inventory.cards[uuid].mig_enabled
         users = {pod.full_name for pod in pods if not pod.finished and _holds(pod, names, unlisted)}
         users |= {outsider.owner for card in parts for outsider in card.outsiders}
+        users |= {f"{guest.namespace}/{guest.pod}" for card in parts for guest in card.guests or ()}
         if not users and any(card.has_outside_user for card in parts):
             users.add("a pod of another device plugin")
         pids = self._machine.card_readings[uuid].memory_by_pid
@@ -70,7 +73,7 @@ class Vacancy:
 
 
 def _parts(uuid: str, cards: Iterable[Card]) -> list[Card]:
-    return [card for card in cards if (card.mig.parent_uuid if card.mig else card.uuid) == uuid]
+    return [card for card in cards if card.card_uuid == uuid]
 
 
 def _holds(pod: Pod, uuids: Collection[str], any_instance: bool) -> bool:
