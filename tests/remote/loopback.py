@@ -5,7 +5,9 @@ import os
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from gpupool.files import write_atomically
 from gpupool.model import stored
@@ -25,8 +27,15 @@ def free_port(host="127.0.0.1"):
         return listener.getsockname()[1]
 
 
+@contextmanager
+def short_folder():
+    """The path of a Unix socket has at most 107 bytes."""
+    with tempfile.TemporaryDirectory(prefix="gpupool-", dir="/tmp") as folder:
+        yield Path(folder)
+
+
 class Pod(ExitStack):
-    """On leaving, it ends what it started. `inside` is a command prefix, such as one that enters a network."""
+    """On leaving, it ends what it started. `inside` is a command prefix that enters a network."""
 
     def __init__(self, root, grant=REMOTE, inside=()):
         super().__init__()

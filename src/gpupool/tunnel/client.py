@@ -15,7 +15,7 @@ from gpupool.model.grant import Grant
 from gpupool.remote.link import Link, Peer, client_endpoints
 from gpupool.remote.names import READY
 from gpupool.tunnel.credentials import Credentials, is_certificate
-from gpupool.tunnel.proxy import Proxy, client_services
+from gpupool.tunnel.proxy import Proxy, client_services, write_settings
 
 FIRST_RETRY_S = 0.1
 LONGEST_RETRY_S = 2.0
@@ -67,10 +67,9 @@ class Leg:
         if not (self._proxy and self._proxy.running):
             self._watch_path.unlink(missing_ok=True)
             # stunnel takes what follows the last colon as the port, so IPv6 needs no brackets.
-            services = client_services(
-                self._entrance, self._watch_path, f"{peer.address}:{self._server_port}"
-            )
-            self._proxy = Proxy(self._stem, self._leaf_file, peer.certificate, services)
+            server = f"{peer.address}:{self._server_port}"
+            services = client_services(self._entrance, self._watch_path, server, peer.certificate)
+            self._proxy = Proxy(write_settings(self._stem, self._leaf_file, peer.certificate, services))
         self.watch = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
         if self.watch.connect_ex(str(self._watch_path)):
             self._hang_up()

@@ -53,6 +53,9 @@ class Credentials:
             builder = _builder(name, key, now - timedelta(days=365), now + AUTHORITY_LIFETIME)
             builder = builder.issuer_name(name).add_extension(x509.BasicConstraints(True, 0), critical=True)
             _write(self.authority_file, key, builder.sign(key, hashes.SHA256()))
+        return self.certificate()
+
+    def certificate(self) -> str:
         authority = x509.load_pem_x509_certificate(self.authority_file.read_bytes())
         return authority.public_bytes(serialization.Encoding.PEM).decode()
 
@@ -80,6 +83,10 @@ def is_certificate(pem: str) -> bool:
         return len(x509.load_pem_x509_certificates(pem.encode())) == 1
     except ValueError:
         return False
+
+
+def fingerprint(pem: str) -> str:
+    return x509.load_pem_x509_certificate(pem.encode()).fingerprint(hashes.SHA256()).hex()
 
 
 def _name(common_name: str) -> x509.Name:

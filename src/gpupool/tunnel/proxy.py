@@ -1,14 +1,18 @@
 """stunnel, which carries the bytes: its settings, and one process of it."""
 
+import os
 import resource
 import shutil
 import signal
+import socket
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpupool.errors import GpupoolError
 from gpupool.files import write_atomically
+from gpupool.tunnel.credentials import fingerprint
 
 # A peer's kernel answers keepalives however busy its programs are. The watch gives up first, after 12 s, so
 # that the loss is on record before the tenant meets it.
@@ -18,8 +22,8 @@ CONNECT_S = 3
 HANDSHAKE_S = 10
 # stunnel takes a little under half as many connections.
 OPEN_FILES = 1024
-# The TLS server name that asks for the watch instead of the engine.
-WATCH_NAME = "watch.gpupool"
+ENGINE, WATCH = "engine", "watch"
+_STANDARD_ERROR, _FEW_DESCRIPTORS = 2, 16
 
 
 def stunnel_program() -> str:
@@ -28,24 +32,27 @@ def stunnel_program() -> str:
     raise GpupoolError("the tunnel needs stunnel, which is not on the PATH. Install the package stunnel4.")
 
 
-def client_services(entrance: str, watch_socket: Path, server: str) -> list[str]:
-    both = ["client = yes", f"connect = {server}"]
+def tls_name(service: str, server_certificate: str) -> str:
+    """What the tenant asks for. A pod that can neither read the server's status nor tap the link lacks it."""
+    return f"{service}.{fingerprint(server_certificate)[:32]}.gpupool"
+
+
+def client_services(entrance: str, watch_socket: Path, server: str, server_certificate: str) -> list[str]:
+    def service(name: str, accept: object, unanswered: int) -> list[str]:
+        route = [f"accept = {accept}", f"connect = {server}", f"sni = {tls_name(name, server_certificate)}"]
+        return [f"[{name}]", "client = yes", *route, *_keepalive("r", unanswered)]
+
     return [
-        *("[engine]", f"accept = {entrance}", "sni = engine.gpupool", *both),
-        *_keepalive("r", OTHER_KEEPALIVES),
+        *service(ENGINE, entrance, OTHER_KEEPALIVES),
+        *service(WATCH, watch_socket, WATCH_KEEPALIVES),
         # It is tried every few seconds while the link is down, and the supervisor says so once.
-        *("[watch]", f"accept = {watch_socket}", f"sni = {WATCH_NAME}", "debug = err", *both),
-        *_keepalive("r", WATCH_KEEPALIVES),
+        "debug = err",
     ]
 
 
-def server_services(entrance: str, watch_socket: Path, engine_socket: Path) -> list[str]:
-    return [
-        *("[engine]", f"accept = {entrance}", f"connect = {engine_socket}"),
-        *_keepalive("l", OTHER_KEEPALIVES),
-        *(["socket = a:IPV6_V6ONLY=no"] if entrance.startswith("::") else []),
-        *("[watch]", f"sni = engine:{WATCH_NAME}", f"connect = {watch_socket}"),
-    ]
+def server_service(target: Path) -> list[str]:
+    """With no section, stunnel serves the one connection that is its standard input."""
+    return [f"connect = {target}", *_keepalive("l", OTHER_KEEPALIVES)]
 
 
 def _keepalive(side: str, unanswered: int) -> list[str]:
@@ -77,17 +84,35 @@ def _common_settings(leaf_file: Path, trusted_file: Path) -> list[str]:
     ]
 
 
-class Proxy:
-    """Trusts one pod. Stopping it ends every connection with that pod."""
+def write_settings(stem: Path, leaf_file: Path, trusted: str, services: Sequence[str]) -> Path:
+    """For a proxy that trusts one pod."""
+    trusted_file, settings_file = stem.with_suffix(".trusted"), stem.with_suffix(".conf")
+    write_atomically(trusted_file, trusted.encode())
+    lines = [*_common_settings(leaf_file, trusted_file), *services, ""]
+    write_atomically(settings_file, "\n".join(lines).encode())
+    return settings_file
 
-    def __init__(self, stem: Path, leaf_file: Path, trusted: str, services: Sequence[str]) -> None:
-        trusted_file, settings_file = stem.with_suffix(".trusted"), stem.with_suffix(".conf")
-        write_atomically(trusted_file, trusted.encode())
-        lines = [*_common_settings(leaf_file, trusted_file), *services, ""]
-        write_atomically(settings_file, "\n".join(lines).encode())
+
+class Proxy:
+    """Stopping it ends every connection that it carries."""
+
+    def __init__(self, settings_file: Path, connection: socket.socket | None = None) -> None:
+        stream = connection.fileno() if connection else subprocess.DEVNULL
+        self._own_socket = f"socket:[{os.fstat(stream).st_ino}]" if connection else None
         self._process = subprocess.Popen(
-            [stunnel_program(), settings_file], stdin=subprocess.DEVNULL, preexec_fn=_limit_open_files
+            [stunnel_program(), settings_file], stdin=stream, stdout=stream, preexec_fn=_limit_open_files
         )
+
+    @property
+    def has_admitted(self) -> bool:
+        """For a proxy of one connection, which opens a second socket only after the handshake."""
+        folder = Path(f"/proc/{self._process.pid}/fd")
+        for descriptor in range(_STANDARD_ERROR + 1, _FEW_DESCRIPTORS):
+            with suppress(OSError):
+                target = str((folder / str(descriptor)).readlink())
+                if target.startswith("socket:") and target != self._own_socket:
+                    return True
+        return False
 
     @property
     def running(self) -> bool:

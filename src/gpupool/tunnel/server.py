@@ -1,85 +1,91 @@
-"""The server pod's end: a proxy that admits the tenant alone, and the other side of the tenant's watch."""
+"""The server pod's end: a gate that admits the tenant alone, and the other side of the tenant's watch."""
 
 import socket
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from gpupool.remote.link import Link, Peer
 from gpupool.remote.names import READY
 from gpupool.tunnel.credentials import Credentials, is_certificate
-from gpupool.tunnel.proxy import Proxy, server_services
+from gpupool.tunnel.gate import Gate
+from gpupool.tunnel.proxy import ENGINE, WATCH, server_service, stunnel_program, tls_name, write_settings
 
-RESTART_S = 1.0
 _LISTENING_FLAGS = b"00010000"
 
 
 class ServerEnd:
     def __init__(self, credentials: Credentials, engine_socket: Path, host: str | None, port: int) -> None:
-        self._credentials, self._engine_socket = credentials, engine_socket
-        watch_path = credentials.folder / "watch.sock"
-        host = host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0")
-        self._services = server_services(f"{host}:{port}", watch_path, engine_socket)
-        watch_path.unlink(missing_ok=True)
+        stunnel_program()  # fails now, not at the first connection
+        self._credentials = credentials
+        self._targets = {ENGINE: engine_socket, WATCH: credentials.folder / "watch.sock"}
+        self._names = {each: tls_name(each, credentials.certificate()).encode() for each in self._targets}
+        self._address = host or ("::" if socket.has_dualstack_ipv6() else "0.0.0.0"), port
+        self._targets[WATCH].unlink(missing_ok=True)
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-        self._listener.bind(str(watch_path))
+        self._listener.bind(str(self._targets[WATCH]))
         self._listener.listen()
         self._watches: list[socket.socket] = []
         self._tenant: Peer | None = None
-        self._proxy: Proxy | None = None
-        self._start_at = 0.0
+        self._gate: Gate | None = None
         self._engine: bytes | None = None
 
     def step(self, link: Link) -> str:
         tenant = next(iter(link.peers), None)
         if _identity(tenant) != _identity(self._tenant):
             self.stop()
-            self._tenant, self._start_at = tenant, 0.0
-        engine = _listener_at(self._engine_socket)
+            self._tenant = tenant
+            if tenant and is_certificate(tenant.certificate):
+                self._gate = self._open_gate(tenant)
+        engine = _listener_at(self._targets[ENGINE])
         if engine != self._engine:
             self._hang_up()
             self._engine = engine
-        if tenant is None:
-            return "waiting for the tenant's certificate"
-        if not (self._proxy and self._proxy.running):
-            return self._start_proxy(tenant)
+        if not self._gate:
+            return (
+                "the tenant's certificate is not valid" if tenant else "waiting for the tenant's certificate"
+            )
+        self._gate.step()
         if engine is None:
             return "waiting for the engine to listen"
-        self._tend_watches()
+        self._tend_watches(self._gate)
         return READY
 
     def sockets(self) -> list[socket.socket]:
-        serving = self._engine and self._proxy and self._proxy.running
-        return [self._listener, *self._watches] if serving else []
+        if not self._gate:
+            return []
+        return [*self._gate.sockets(), *([self._listener, *self._watches] if self._engine else [])]
 
     def reload(self) -> None:
-        if self._proxy:
-            self._proxy.reload()
+        """Each connection's proxy reads the certificate for itself."""
 
     def stop(self) -> None:
         self._hang_up()
-        if self._proxy:
-            self._proxy.stop()
-        self._proxy = None
+        if self._gate:
+            self._gate.close()
+        self._gate = None
 
-    def _start_proxy(self, tenant: Peer) -> str:
-        if not is_certificate(tenant.certificate):
-            return "the tenant's certificate is not valid"
-        if time.monotonic() >= self._start_at:
-            stem, leaf_file = self._credentials.folder / "server", self._credentials.leaf_file
-            self._proxy = Proxy(stem, leaf_file, tenant.certificate, self._services)
-            self._start_at = time.monotonic() + RESTART_S
-        return "starting the proxy"
+    def _open_gate(self, tenant: Peer) -> Gate:
+        folder, leaf_file = self._credentials.folder, self._credentials.leaf_file
+        services = {
+            self._names[each]: write_settings(
+                folder / each, leaf_file, tenant.certificate, server_service(path)
+            )
+            for each, path in self._targets.items()
+        }
+        return Gate(*self._address, services)
 
-    def _tend_watches(self) -> None:
+    def _tend_watches(self, gate: Gate) -> None:
+        for watch in list(filter(_has_ended, self._watches)):
+            self._watches.remove(watch)
+            watch.close()
+            # Otherwise one with data in flight would hold its card's memory until TCP gave up.
+            if not self._watches:
+                gate.hang_up(self._names[ENGINE])
         with suppress(OSError):
             watch, _ = self._listener.accept()
             watch.setblocking(False)
             self._watches.append(watch)
             watch.send(b"ready\n")
-        for watch in list(filter(_has_ended, self._watches)):
-            self._watches.remove(watch)
-            watch.close()
 
     def _hang_up(self) -> None:
         while self._watches:

@@ -3,6 +3,7 @@
 import logging
 import select
 import socket
+import time
 from datetime import UTC, datetime
 from typing import Protocol
 
@@ -15,6 +16,8 @@ from gpupool.tunnel.folders import Folders
 log = logging.getLogger(__name__)
 EAGER_S = 0.1
 SETTLED_S = 1.0
+# Bounds the CPU time that a flood of connections can take.
+SHORTEST_STEP_S = 0.02
 
 
 class End(Protocol):
@@ -45,6 +48,7 @@ def supervise(end: End, folders: Folders, credentials: Credentials) -> None:
             if found != state:
                 log.info("%s", state := found)
                 folders.write_state(state)
+            time.sleep(SHORTEST_STEP_S)
             select.select(end.sockets(), [], [], SETTLED_S if state == READY else EAGER_S)
     finally:
         end.stop()
