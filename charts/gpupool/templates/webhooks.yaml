@@ -24,11 +24,11 @@ webhooks:
       - name: chooses-gpupool
         expression: |- {{- include "gpupool.cel.choosesUs" $ | nindent 10 }}
       {{- end }}
-  {{- end }}
       - name: is-no-server-pod
         expression: >-
-          request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gpupool-controller' ||
+          request.userInfo.username != 'system:serviceaccount:{{ $.Release.Namespace }}:gpupool-controller' ||
           !('gpupool.io/grant' in object.metadata.?annotations.orValue({}))
+  {{- end }}
   # Lets a Pod's file be applied twice. It sees only updates that would otherwise be refused, so it may fail open.
   - name: reapplied-pods.gpupool.io
     {{- include "gpupool.webhookClient" (list . "/pods") | nindent 4 }}
