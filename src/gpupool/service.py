@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
+import resource
 import signal
-import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -15,6 +15,7 @@ from aiohttp import web
 from gpupool.errors import GpupoolError
 
 T = TypeVar("T")
+OPEN_FILES = 65536
 
 
 def read_settings(path: Path | None, kind: type[T]) -> T:
@@ -30,6 +31,9 @@ def run_until_stopped(
 ) -> None:
     """Runs `main` with an event that SIGTERM and SIGINT set."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    # Runtimes may give 1,024 files, which is fewer than the listeners' bounds allow.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
     async def run() -> None:
         stopping = asyncio.Event()
@@ -54,22 +58,6 @@ async def background(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
         raise failures.exceptions[0] from None
 
 
-@asynccontextmanager
-async def listening(
-    app: web.Application, host: str | None, port: int, tls: ssl.SSLContext | None = None
-) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port, ssl_context=tls).start()
-        except OSError as error:
-            raise GpupoolError(f"cannot listen on port {port}: {error.strerror}") from error
-        yield
-    finally:
-        await runner.cleanup()
-
-
 def probes(is_ready: Callable[[], bool]) -> web.Application:
     async def live(_: web.Request) -> web.Response:
         return web.Response(text="ok")
@@ -77,7 +65,7 @@ def probes(is_ready: Callable[[], bool]) -> web.Application:
     async def ready(_: web.Request) -> web.Response:
         return web.Response(text="ok") if is_ready() else web.Response(status=503, text="not ready")
 
-    app = web.Application()
+    app = web.Application(client_max_size=1)  # 0 would be no limit
     app.add_routes([web.get("/healthz", live), web.get("/readyz", ready)])
     return app
 

@@ -79,7 +79,7 @@ def _card(**figures):
         (_answer(status=302, headers={"Location": "/usage"}), "not a valid"),
         (_answer(body=b"<html>"), "not a valid"),
         (_answer(body=b" " * (MAX_USAGE_BYTES + 1)), "is over"),
-        (_answer(body=b'{"x": ' + b"[" * 500_000), "not JSON"),
+        (_answer(body=b'{"x": ' + b"[" * 500_000), "not a valid NodeUsage"),
         (_card(compute_used_percent=1e308), "impossible"),
         (_card(memory_used_mib=-1), "impossible"),
         ({"version": 2}, "upgrade gpupool"),

@@ -20,7 +20,9 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import in_cluster
 from gpupool.kube.gpu_nodes import GpuNodeStatus
-from gpupool.service import background, listening, probes, wait_at_most
+from gpupool.listeners import bounds
+from gpupool.listeners.http import listening
+from gpupool.service import background, probes, wait_at_most
 
 log = logging.getLogger(__name__)
 PORT = 9400
@@ -41,7 +43,7 @@ class Agent:
         app = probes(self.is_ready)
         app.add_routes(metrics.routes(lambda: self._node_agent.exporter if self._node_agent else None))
         credentials = in_cluster()
-        async with listening(app, None, PORT), ApiClient(credentials) as api:
+        async with listening(app, None, PORT, bounds.METRICS), ApiClient(credentials) as api:
             node = await read_node(api, self._node_name)
             publisher = Publisher(api, node, self._settings.namespace, time.monotonic)
             checkup = Checkup(Path(self._settings.host_root), publisher.update_findings)

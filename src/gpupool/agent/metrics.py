@@ -91,15 +91,20 @@ class Exporter:
 
 def routes(exporter: Callable[[], Exporter | None]) -> list[web.RouteDef]:
     """There is no exporter until the node has a driver."""
+    # However many ask, the other threads stay free for the driver.
+    one_thread = asyncio.Lock()
 
     async def scrape(_: web.Request) -> web.Response:
-        cards = await asyncio.to_thread(current.text) if (current := exporter()) else ""
+        async with one_thread:
+            cards = await asyncio.to_thread(current.text) if (current := exporter()) else ""
         return web.Response(body=generate_latest() + cards.encode(), headers={"Content-Type": CONTENT_TYPE})
 
     async def usage(_: web.Request) -> web.Response:
         if (current := exporter()) is None:
             raise web.HTTPServiceUnavailable(text="this node has no working NVIDIA driver")
-        if (found := await asyncio.to_thread(current.usage)) is None:
+        async with one_thread:
+            found = await asyncio.to_thread(current.usage)
+        if found is None:
             raise web.HTTPServiceUnavailable(text=f"the agent is starting, or {HUNG}")
         return web.Response(body=msgspec.json.encode(found), content_type="application/json")
 

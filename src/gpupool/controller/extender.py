@@ -10,6 +10,7 @@ from gpupool.controller import messages, metrics
 from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
 from gpupool.kube.objects import Metadata, Pod
+from gpupool.listeners import bounds
 from gpupool.scheduling.refusal import Refusal
 
 MAX_SCORE = 10
@@ -71,7 +72,7 @@ def extender_app(serving_term: Callable[[], Awaitable[Term]]) -> web.Application
             return messages.reply({"Error": str(error)})
         return messages.reply({})
 
-    app = web.Application(client_max_size=messages.MAX_BODY_BYTES)
+    app = web.Application(client_max_size=bounds.EXTENDER.body_bytes)
     app.add_routes(
         [web.post("/filter", filter_nodes), web.post("/prioritize", prioritize), web.post("/bind", bind)]
     )

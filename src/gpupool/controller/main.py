@@ -15,8 +15,10 @@ from gpupool.controller.webhook import webhook_app
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import in_cluster
 from gpupool.kube.events import EventRecorder
+from gpupool.listeners import bounds
+from gpupool.listeners.http import listening
 from gpupool.portal.app import serving_portal
-from gpupool.service import background, listening, probes
+from gpupool.service import background, probes
 
 WEBHOOK_PORT = 9443
 PROBE_PORT = 9401
@@ -39,10 +41,10 @@ async def serve(settings: ControllerSettings, stopping: asyncio.Event) -> None:
         probes_and_metrics = probes(certificates.is_ready)
         probes_and_metrics.router.add_get("/metrics", metrics.scrape)
         async with (
-            listening(webhook_app(settings.admission), None, WEBHOOK_PORT, certificates.tls),
+            listening(webhook_app(settings.admission), None, WEBHOOK_PORT, bounds.WEBHOOK, certificates.tls),
             # The extender has no authentication, so only the kube-scheduler in this pod may reach it.
-            listening(extender_app(leadership.serving_term), "127.0.0.1", EXTENDER_PORT),
-            listening(probes_and_metrics, None, PROBE_PORT),
+            listening(extender_app(leadership.serving_term), "127.0.0.1", EXTENDER_PORT, bounds.EXTENDER),
+            listening(probes_and_metrics, None, PROBE_PORT, bounds.METRICS),
             serving_portal(api, PoolSettings.of(settings), settings.portal, leadership.picture),
             background(events.run(), certificates.run(), leadership.run(), update_definition(api)),
         ):

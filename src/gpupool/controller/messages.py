@@ -6,14 +6,16 @@ import msgspec
 from aiohttp import web
 
 T = TypeVar("T")
-# The API server takes objects of up to 3 MiB, and a review carries two.
-MAX_BODY_BYTES = 8 * 1024 * 1024
 
 
 async def read(request: web.Request, kind: type[T]) -> T:
+    return decode(await request.read(), kind)
+
+
+def decode(body: bytes, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(await request.read(), type=kind)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.json.decode(body, type=kind)
+    except (ValueError, RecursionError) as error:
         raise web.HTTPBadRequest(text=f"malformed request: {error}") from error
 
 

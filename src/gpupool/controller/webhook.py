@@ -1,6 +1,8 @@
 """The admission protocol, around the pure rules in `gpupool.admission`."""
 
 import base64
+from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -10,6 +12,15 @@ from aiohttp import web
 
 from gpupool.admission import AdmissionSettings, Decision, admit_pod, admit_workload, hide_cards, readmit_pod
 from gpupool.controller import messages
+from gpupool.listeners import bounds
+from gpupool.listeners.cpu_budget import within_cpu
+
+# The same thread places pods. This is about a thousand ordinary reviews.
+REVIEW_CPU_S = 1
+TOO_COMPLEX = (
+    f"TooComplex: gpupool cannot read this within {REVIEW_CPU_S} s of CPU time. "
+    "Give it fewer containers, variables, resources or annotations."
+)
 
 
 class _AdmissionRequest(msgspec.Struct, rename="camel"):
@@ -22,46 +33,69 @@ class _Review(msgspec.Struct):
     request: _AdmissionRequest
 
 
-def webhook_app(settings: AdmissionSettings) -> web.Application:
-    async def pod(http_request: web.Request) -> web.Response:
-        request = (await messages.read(http_request, _Review)).request
+Judge = Callable[[_AdmissionRequest], dict[str, Any]]
+
+
+def judges(settings: AdmissionSettings) -> dict[str, Judge]:
+    """By path."""
+
+    def pod(request: _AdmissionRequest) -> dict[str, Any]:
         if request.old_object is None:
             decision = admit_pod(request.object, settings)
         else:
             decision = readmit_pod(request.object, request.old_object)
-        return _answer(request, decision, _warnings(decision) | _patch(request, decision))
+        return _verdict(decision) | _warnings(decision) | _patch(request, decision)
 
-    async def hide(http_request: web.Request) -> web.Response:
-        request = (await messages.read(http_request, _Review)).request
+    def hide(request: _AdmissionRequest) -> dict[str, Any]:
         decision = hide_cards(request.object)
-        return _answer(request, decision, _patch(request, decision))
+        return _verdict(decision) | _patch(request, decision)
 
-    async def rewrite_template(http_request: web.Request) -> web.Response:
-        request = (await messages.read(http_request, _Review)).request
+    def rewrite_template(request: _AdmissionRequest) -> dict[str, Any]:
         decision = admit_workload(request.object, settings, request.old_object)
-        return _answer(request, decision, _patch(request, decision))
+        return _verdict(decision) | _patch(request, decision)
 
-    async def check_template(http_request: web.Request) -> web.Response:
-        request = (await messages.read(http_request, _Review)).request
+    def check_template(request: _AdmissionRequest) -> dict[str, Any]:
         decision = admit_workload(request.object, settings, request.old_object)
-        return _answer(request, decision, _warnings(decision))
+        return _verdict(decision) | _warnings(decision)
 
-    app = web.Application(client_max_size=messages.MAX_BODY_BYTES)
-    app.router.add_post("/pods", pod)
-    app.router.add_post("/pods/hide-cards", hide)
-    app.router.add_post("/templates/rewrite", rewrite_template)
-    app.router.add_post("/templates/check", check_template)
+    return {
+        "/pods": pod,
+        "/pods/hide-cards": hide,
+        "/templates/rewrite": rewrite_template,
+        "/templates/check": check_template,
+    }
+
+
+def webhook_app(settings: AdmissionSettings) -> web.Application:
+    async def handle(judge: Judge, request: web.Request) -> web.Response:
+        return review(judge, await request.read())
+
+    app = web.Application(client_max_size=bounds.WEBHOOK.body_bytes)
+    app.add_routes(web.post(path, partial(handle, judge)) for path, judge in judges(settings).items())
     return app
 
 
-def _answer(request: _AdmissionRequest, decision: Decision, fields: dict[str, Any]) -> web.Response:
-    response = {"uid": request.uid, "allowed": decision.ok, **fields}
-    if not decision.ok:
-        message = "\n".join(problem.message for problem in decision.errors)
-        response["status"] = {"code": HTTPStatus.BAD_REQUEST, "message": message}
+def review(judge: Judge, body: bytes) -> web.Response:
+    request = messages.decode(body, _Review).request
+    try:
+        response = within_cpu(REVIEW_CPU_S, lambda: judge(request))
+    except (TimeoutError, RecursionError):
+        response = _refusal(TOO_COMPLEX)
     return messages.reply(
-        {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": {"uid": request.uid, **response},
+        }
     )
+
+
+def _verdict(decision: Decision) -> dict[str, Any]:
+    return {"allowed": True} if decision.ok else _refusal("\n".join(each.message for each in decision.errors))
+
+
+def _refusal(message: str) -> dict[str, Any]:
+    return {"allowed": False, "status": {"code": HTTPStatus.BAD_REQUEST, "message": message}}
 
 
 def _warnings(decision: Decision) -> dict[str, Any]:

@@ -30,5 +30,5 @@ def decode(text: str | bytes, kind: type[S]) -> S:
         if version != 1:
             raise UnreadableError(f"this {kind.__name__} has version {version}; upgrade gpupool to read it")
         return msgspec.json.decode(text, type=kind)
-    except msgspec.DecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise UnreadableError(f"not a valid {kind.__name__}: {error}") from error

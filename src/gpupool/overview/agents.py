@@ -69,10 +69,7 @@ def directly(session: aiohttp.ClientSession, port: int = AGENT_PORT) -> ReadUsag
 
 def _decoded(body: bytes) -> NodeUsage:
     """One node's nonsense must not spoil the sums and pages of the whole pool."""
-    try:
-        usage = stored.decode(body, NodeUsage)
-    except (UnicodeError, RecursionError) as error:
-        raise GpupoolError(f"its answer is not JSON: {error}") from error
+    usage = stored.decode(body, NodeUsage)
     for card in usage.cards:
         figures = [card.power_watts, card.temperature_celsius and abs(card.temperature_celsius)]
         uses: list[CardUsage | TenantUsage | UnaccountedUse] = [card, *card.tenants, *card.unaccounted]

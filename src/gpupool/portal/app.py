@@ -14,6 +14,8 @@ from gpupool.advice.settings import PoolSettings
 from gpupool.errors import GpupoolError
 from gpupool.history import Prometheus
 from gpupool.kube.client import ApiClient
+from gpupool.listeners import bounds
+from gpupool.listeners.http import listening
 from gpupool.overview.agents import directly
 from gpupool.overview.live import LiveView
 from gpupool.portal.access.gate import Gate, local_path
@@ -28,12 +30,11 @@ from gpupool.portal.rendering import STATIC, Renderer, static_route
 from gpupool.portal.settings import PortalSettings
 from gpupool.portal.sights import LeadersPicture, Sights
 from gpupool.portal.viewing import Viewing
-from gpupool.service import background, listening
+from gpupool.service import background
 
 log = logging.getLogger(__name__)
 PORT = 9403
 OPEN_PATHS = frozenset({"/healthz", "/login", "/static/base.css", "/static/theme.js", "/static/icon.svg"})
-MAX_FORM_BYTES = 4096
 PROMETHEUS_TIMEOUT_S = 20
 # A line of a chart takes 4 KiB. A wrong address must not fill the controller's memory.
 MAX_PROMETHEUS_BYTES = 1 << 20
@@ -74,7 +75,7 @@ async def _start(
     viewing = Viewing(lambda: LiveView(api, namespace, read_usage))
     prometheus = await _prometheus(stack, settings.prometheus_url)
     app = portal_app(Gate(store), Sources(viewing, prometheus, advising))
-    await stack.enter_async_context(listening(app, None, PORT, store.tls))
+    await stack.enter_async_context(listening(app, None, PORT, bounds.PORTAL, store.tls))
     await stack.enter_async_context(background(store.run(), viewing.run(), advising.run()))
 
 
@@ -90,7 +91,7 @@ def portal_app(gate: Gate, sources: Sources) -> web.Application:
     async def openapi(_: web.Request) -> web.Response:
         return web.json_response(spec())
 
-    app = web.Application(middlewares=[_guard(gate, renderer)], client_max_size=MAX_FORM_BYTES)
+    app = web.Application(middlewares=[_guard(gate, renderer)], client_max_size=bounds.PORTAL.body_bytes)
     app.add_routes(
         [
             web.get("/healthz", health),
