@@ -153,7 +153,10 @@ monitoring:
     annotations: {}
 
 controller:
+  # With two, one stands by, and a disruption budget keeps either up. See docs/upgrade.md.
   replicas: 1
+  # Replaces the default, which prefers different nodes and zones.
+  affinity: {}
   priorityClassName: system-cluster-critical
   resources:
     requests: {cpu: 100m, memory: 128Mi}

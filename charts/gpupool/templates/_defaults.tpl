@@ -15,6 +15,7 @@ pool:
   validation: {enabled: true}
 global: {registry: ""}
 platform: auto
+controller: {affinity: {}}
 agent: {migConfigs: {}}
 migration: {mode: none}
 hooks: {labelNamespace: auto, cleanUp: true}

@@ -11,6 +11,10 @@ leaderElection:
   leaderElect: true
   resourceNamespace: {{ .Release.Namespace }}
   resourceName: gpupool-scheduler
+  # A standby takes over within the duration and two retries of up to 2.2 s. The defaults come to 24 s.
+  leaseDuration: 12s
+  renewDeadline: 10s
+  retryPeriod: 1s
 profiles:
   {{- range prepend .Values.scheduler.aliases .Values.scheduler.name | uniq }}
   - schedulerName: {{ . | quote }}

@@ -37,16 +37,34 @@ spec:
       serviceAccountName: gpupool-controller
       {{- include "gpupool.podPlacement" (list . .Values.controller) | nindent 6 }}
       securityContext: {{- include "gpupool.nonRootPod" . | nindent 8 }}
+      {{- with .Values.controller.affinity }}
+      affinity: {{ toJson . }}
+      {{- else }}
+      # Preferred, so that one node can hold them all, and a rollout its extra pod.
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            {{- range $key, $weight := dict "kubernetes.io/hostname" 100 "topology.kubernetes.io/zone" 50 }}
+            - weight: {{ $weight }}
+              podAffinityTerm:
+                topologyKey: {{ $key }}
+                labelSelector:
+                  matchLabels: {{- include "gpupool.selector" "controller" | nindent 20 }}
+            {{- end }}
+      {{- end }}
+      # In a rollout every node may hold an old pod. This still keeps the new ones apart.
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
           whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels: {{- include "gpupool.selector" "controller" | nindent 14 }}
       containers:
         - name: controller
           {{- include "gpupool.image" . | nindent 10 }}
           command: [gpupool, controller, --settings, /etc/gpupool/settings.json]
+          terminationMessagePolicy: FallbackToLogsOnError
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: http, containerPort: 9401}
@@ -70,3 +88,15 @@ spec:
           volumeMounts: [{name: settings, mountPath: /etc/gpupool, readOnly: true}]
       volumes:
         - {name: settings, configMap: {name: gpupool-controller}}
+{{- if gt (int .Values.controller.replicas) 1 }}
+---
+# With one replica there is none: it could only block every drain of that node.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "gpupool.metadata" (list . "gpupool-controller") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "gpupool.selector" "controller" | nindent 6 }}
+{{- end }}

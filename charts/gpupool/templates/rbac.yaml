@@ -54,7 +54,9 @@ kind: Role
 metadata: {{- include "gpupool.metadata" (list . "gpupool-controller") | nindent 2 }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [gpupool-webhook], verbs: [get, patch]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, create, patch]}
+  # To replace a controller that has gone silent.
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpupool-scheduler], verbs: [get, update]}
 ---
 # The admission policy gpupool-agent narrows these writes to the agent's own node.

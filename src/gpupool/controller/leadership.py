@@ -2,12 +2,16 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable
+from http import HTTPStatus
 
-from gpupool.controller.binder import StillLeading
+from gpupool.controller.binder import LEAD_SEEN_S, StillLeading
+from gpupool.controller.peers import pod_of_holder
 from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
-from gpupool.kube.client import ApiClient
+from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import Lease, leases_path
 from gpupool.kube.watch import Watch
 from gpupool.picture.picture import Picture
@@ -18,6 +22,34 @@ log = logging.getLogger(__name__)
 START_WAIT_S = 5
 
 
+class Lead:
+    """Asks the API server itself: after a pause or a cut link, the watch still shows the old holder."""
+
+    def __init__(self, api: ApiClient, lease_path: str, holder: str, clock: Callable[[], float]) -> None:
+        self._api, self._lease_path, self._holder, self._clock = api, lease_path, holder, clock
+        self._seen_at = -math.inf
+        self._looking = asyncio.Lock()
+
+    async def stands(self) -> bool:
+        asked_at = self._clock()
+        lease = await self._api.get(self._lease_path, Lease)
+        stands = lease.spec.holder_identity == self._holder
+        self._seen_at = max(self._seen_at, asked_at) if stands else -math.inf
+        return stands
+
+    async def require(self) -> None:
+        """Before each write of a term. The status is one that makes its caller try again, or give way."""
+        needed_since = self._clock() - LEAD_SEEN_S
+        async with self._looking:
+            try:
+                if self._seen_at > needed_since or await self.stands():
+                    return
+                cause = "another controller leads"
+            except ApiError as error:
+                cause = f"cannot tell who leads: {error}"
+        raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, f"not sent: {cause}")
+
+
 class Leadership:
     def __init__(
         self,
@@ -25,9 +57,10 @@ class Leadership:
         namespace: str,
         lease_name: str,
         hostname: str,
-        new_term: Callable[[StillLeading], Term],
+        new_term: Callable[[ApiClient, StillLeading], Term],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._api, self._hostname, self._new_term = api, hostname, new_term
+        self._api, self._hostname, self._new_term, self._clock = api, hostname, new_term, clock
         self._leases, self._lease_name = leases_path(namespace), lease_name
         self._holder: str | None = None
         self._holder_changed = asyncio.Event()
@@ -45,8 +78,8 @@ class Leadership:
         async with background(watch.run()):
             while True:
                 self._holder_changed.clear()
-                # kube-scheduler calls itself <hostname>_<random>, and exits when it loses the Lease.
-                if self._holder and self._holder.rpartition("_")[0] == self._hostname:
+                # kube-scheduler exits when it loses the Lease, so no holder's name comes back.
+                if self._holder and pod_of_holder(self._holder) == self._hostname:
                     await self._lead_as(self._holder)
                 else:
                     await self._holder_changed.wait()
@@ -63,11 +96,8 @@ class Leadership:
         return self._term.pool if self._term and self._term.serving.is_set() else None
 
     async def _lead_as(self, holder: str) -> None:
-        async def still_leading() -> bool:
-            lease = await self._api.get(f"{self._leases}/{self._lease_name}", Lease)
-            return lease.spec.holder_identity == holder
-
-        self._term = self._new_term(still_leading)
+        lead = Lead(self._api, f"{self._leases}/{self._lease_name}", holder, self._clock)
+        self._term = self._new_term(self._api.guarded_by(lead.require), lead.stands)
         async with background(self._term.run()):
             await self._holder_changed.wait()
             self._term = None

@@ -9,6 +9,7 @@ from gpupool.controller.certificates import Certificates
 from gpupool.controller.definitions import update_definition
 from gpupool.controller.extender import extender_app
 from gpupool.controller.leadership import Leadership
+from gpupool.controller.peers import Peers
 from gpupool.controller.settings import ControllerSettings
 from gpupool.controller.term import Term
 from gpupool.controller.webhook import webhook_app
@@ -36,8 +37,9 @@ async def serve(settings: ControllerSettings, stopping: asyncio.Event) -> None:
             settings.namespace,
             settings.scheduler_lease,
             socket.gethostname(),
-            lambda still_leading: Term(api, events, settings, still_leading),
+            lambda leaders_api, still_leading: Term(leaders_api, events, settings, still_leading),
         )
+        peers = Peers(api, events, settings.namespace, settings.scheduler_lease, socket.gethostname())
         probes_and_metrics = probes(certificates.is_ready)
         probes_and_metrics.router.add_get("/metrics", metrics.scrape)
         async with (
@@ -46,7 +48,9 @@ async def serve(settings: ControllerSettings, stopping: asyncio.Event) -> None:
             listening(extender_app(leadership.serving_term), "127.0.0.1", EXTENDER_PORT, bounds.EXTENDER),
             listening(probes_and_metrics, None, PROBE_PORT, bounds.METRICS),
             serving_portal(api, PoolSettings.of(settings), settings.portal, leadership.picture),
-            background(events.run(), certificates.run(), leadership.run(), update_definition(api)),
+            background(
+                events.run(), certificates.run(), leadership.run(), peers.run(), update_definition(api)
+            ),
         ):
             await stopping.wait()
             await asyncio.sleep(DRAIN_S)

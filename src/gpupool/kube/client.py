@@ -1,6 +1,7 @@
 """Requests to the API server, or to anything that answers as it does."""
 
-from collections.abc import AsyncIterator, Mapping
+import copy
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from typing import Any, Self, TypeVar
@@ -51,6 +52,13 @@ class ApiClient:
             connector=aiohttp.TCPConnector(ssl=credentials.tls),
             headers={"User-Agent": f"gpupool/{__version__}", "Accept": "application/json"},
         )
+        self._before_write: Callable[[], Awaitable[None]] | None = None
+
+    def guarded_by(self, before_write: Callable[[], Awaitable[None]]) -> Self:
+        """A client on the same connections, whose writes `before_write` may stop by raising."""
+        guarded = copy.copy(self)
+        guarded._before_write = before_write
+        return guarded
 
     async def __aenter__(self) -> Self:
         return self
@@ -91,6 +99,8 @@ class ApiClient:
         content_type: str = "application/json",
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
+        if self._before_write and method != "GET":
+            await self._before_write()
         async with self._request(method, path, query, data, content_type) as response:
             return await response.read()
 
