@@ -1,11 +1,13 @@
 """Turns `nodeName`, which skips the scheduler, into an affinity that goes through it."""
 
 from gpupool.admission.edits import put, remove
-from gpupool.dialects.pod_view import Json, Shapes
+from gpupool.dialects.pod_view import Json, Shapes, dig
 from gpupool.dialects.problems import Problems
 
 _REQUIRED = ("spec", "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
 _TERMS = (*_REQUIRED, "nodeSelectorTerms")
+_OPERATORS_VALIDATOR = "nvidia-device-plugin-validator"
+_CORDON = {"key": "node.kubernetes.io/unschedulable", "operator": "Exists", "effect": "NoSchedule"}
 
 
 def pin_by_affinity(pod: Json, node_name: str, problems: Problems) -> Json:
@@ -21,6 +23,11 @@ def pin_by_affinity(pod: Json, node_name: str, problems: Problems) -> Json:
         if (fields or term.get("matchExpressions")) and this_node not in fields:
             term = {**term, "matchFields": [*fields, this_node]}
         terms.append(term)
+    # A GPU Operator's upgrade keeps the node cordoned until this pod has run there.
+    if dig(pod, "metadata", "labels", "app") == _OPERATORS_VALIDATOR:
+        tolerations = shapes.sequence(("spec", "tolerations"))
+        if not problems.refused and _CORDON not in tolerations:
+            pod = put(pod, ("spec", "tolerations"), [*tolerations, _CORDON])
     if problems.refused:
         return pod
     return remove(put(pod, _TERMS, terms or [{"matchFields": [this_node]}]), ("spec", "nodeName"))
