@@ -7,6 +7,7 @@ from gpupool.doctor.text_report import render
 
 SOCKETS = ("/var/lib/kubelet/device-plugins",)
 NVIDIA = ("nvcr.io/nvidia/k8s-device-plugin:v0.17.3",)
+NO_AGENT_YET = {"agent_version": "", "agent_alive": False, "not_ready": "its agent has not reported yet"}
 
 
 def node(name="a", resources=None, **fields):
@@ -39,6 +40,9 @@ CLUSTERS = [
     ({"pods": [scheduler("v1.34.0")]}, "version-skew"),
     ({"nodes": [node(agent_alive=False)]}, "agent-not-serving"),
     ({"nodes": [node(agent_alive=None, not_ready="no NVML")]}, "agent-not-serving"),
+    ({"nodes": [node(**NO_AGENT_YET, stage="Driver", stage_failed=True)]}, "node-bring-up-failed"),
+    ({"nodes": [node(**NO_AGENT_YET, stage="Driver")]}, "node-coming-up"),
+    ({"nodes": [node(**NO_AGENT_YET, stage="Agent", stage_failed=True)]}, "agent-not-serving"),
     ({"nodes": [node(unhealthy_cards=("card 0: Xid 79",))]}, "card-out-of-service"),
     ({"nodes": [node(cordoned_cards=("card 0",))]}, "cards-cordoned"),
     ({"webhook_failure": "connection refused"}, "webhook-unreachable"),

@@ -13,7 +13,7 @@ from gpupool.doctor.remote import remote_tenants
 from gpupool.doctor.rules.cluster import judge_cluster
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
+from gpupool.kube.gpu_nodes import GPU_NODES, StagedGpuNode
 from gpupool.kube.objects import Container, Lease, Object, ObjectT, Part, Pod, PodSpec
 from gpupool.kube.watch import list_all
 from gpupool.model.finding import Finding
@@ -64,7 +64,7 @@ async def examine_cluster(api: ApiClient) -> list[Finding]:
     reader = _Reader(api)
     nodes, gpu_nodes, pods, leases, chart_version = await asyncio.gather(
         reader.every("/api/v1/nodes", _Node),
-        reader.every(GPU_NODES, GpuNode),
+        reader.every(GPU_NODES, StagedGpuNode),
         reader.every(objects.PODS, _Pod, {"fieldSelector": objects.UNFINISHED}),
         reader.every(
             "/apis/coordination.k8s.io/v1/leases", Lease, {"labelSelector": objects.AGENT_LEASE_SELECTOR}
@@ -137,7 +137,7 @@ class _Reader:
         return None
 
 
-def _node(gpu_node: GpuNode, own: _NodeStatus, alive: set[str] | None) -> ClusterNode:
+def _node(gpu_node: StagedGpuNode, own: _NodeStatus, alive: set[str] | None) -> ClusterNode:
     name, status = gpu_node.metadata.name, gpu_node.status
     return ClusterNode(
         name=name,
@@ -147,6 +147,9 @@ def _node(gpu_node: GpuNode, own: _NodeStatus, alive: set[str] | None) -> Cluste
         agent_alive=None if alive is None else name in alive,
         not_ready=None if status.ready or status.observed else status.message or "no reason given",
         observed=bool(status.observed),
+        stage=status.stage,
+        stage_message=status.stage_message,
+        stage_failed=status.has_failed,
         unhealthy_cards=tuple(
             f"{card.name} ({card.uuid}): {card.unhealthy_reason}" for card in status.cards if not card.healthy
         ),

@@ -192,6 +192,10 @@ class ClusterNode:
     not_ready: str | None = None
     # Another stack has it, so that stack's plugin and resources belong there.
     observed: bool = False
+    # Of its bring-up. Empty under a release that has none.
+    stage: str = ""
+    stage_message: str = ""
+    stage_failed: bool = False
     unhealthy_cards: tuple[str, ...] = ()
     cordoned_cards: tuple[str, ...] = ()
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gpupool.kube.objects import Object, Part
+from gpupool.kube.objects import Condition, Object, Part
 from gpupool.model import names
 from gpupool.model.card import Card
 from gpupool.model.enforcement import TenantState
@@ -35,6 +35,22 @@ class GpuNodeStatus(Part, frozen=True):
 
 class GpuNode(Object, frozen=True):
     status: GpuNodeStatus = GpuNodeStatus()
+
+
+class StagedStatus(GpuNodeStatus, frozen=True):
+    """With the part that the GpuPool's reconciler writes."""
+
+    stage: str = ""
+    stage_message: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def has_failed(self) -> bool:
+        return any(each.status == "False" for each in self.conditions if each.type != "Ready")
+
+
+class StagedGpuNode(GpuNode, frozen=True):
+    status: StagedStatus = StagedStatus()
 
 
 def in_each_definition(status: GpuNodeStatus) -> Iterator[GpuNodeStatus | dict[str, Any]]:

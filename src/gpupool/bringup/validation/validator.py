@@ -9,11 +9,12 @@ from gpupool.bringup.validation.outcome import Outcome, State, Step, conclude, f
 from gpupool.bringup.validation.pods import Template, ValidatorPod, pod_for
 from gpupool.bringup.validation.trials import Trial, plan_trials
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
+from gpupool.kube.gpu_nodes import GPU_NODES, StagedGpuNode
 from gpupool.kube.nodes import NODES, Node
 from gpupool.kube.objects import PODS, UNFINISHED, ObjectList, Pod
 from gpupool.model.card import Card
 from gpupool.model.names import GROUP
+from gpupool.model.pool_names import Stage
 from gpupool.picture.readiness import is_validator
 
 TEMPLATE = "gpupool-validator"
@@ -40,7 +41,7 @@ class Validator:
     async def advance(self, node: str, attempt: str = "") -> Outcome:
         """Call it until the outcome is no longer RUNNING. A new `attempt` starts afresh."""
         try:
-            status = (await self._api.get(f"{GPU_NODES}/{node}", GpuNode)).status
+            status = (await self._api.get(f"{GPU_NODES}/{node}", StagedGpuNode)).status
         except ApiError as error:
             if not error.not_found:
                 raise
@@ -49,6 +50,8 @@ class Validator:
             return conclude([Step("agent", State.UNTESTED, OBSERVED, "Observed")])
         if not status.ready:
             cause = status.message or "it has not reported"
+            if status.stage in (Stage.DRIVER, Stage.TOOLKIT, Stage.UPGRADE):
+                cause = f"the node is at the stage {status.stage}: {status.stage_message}"
             return failure("agent", "AgentNotReady", f"the node's agent is not ready: {cause}")
         if not any(card.healthy for card in status.cards):
             causes = ", ".join(sorted({str(card.unhealthy_reason) for card in status.cards}))

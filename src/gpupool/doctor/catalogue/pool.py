@@ -50,6 +50,23 @@ FAULTS = (
         fix="Read the log of the agent's pod on that node, and run `gpupool doctor` there.",
     ),
     Fault(
+        "node-bring-up-failed",
+        "A node's driver, toolkit or validation has failed",
+        sign="`GpuDriverFailed` and the like on the Node; a GpuPool that is `Failed` or `UpgradeStopped`.",
+        cause="The evidence quotes the failing pod. A driver most often lacks its kernel's headers, a "
+        "package mirror, or an image for the node's OS.",
+        fix="Read that pod's log in gpupool's namespace, and mend the cause; the node keeps trying. After an "
+        "upgrade, set the GpuPool's version back.",
+    ),
+    Fault(
+        "node-coming-up",
+        "A node is being brought up or upgraded",
+        sign="A stage other than `Ready` in `kubectl get gpunodes`.",
+        cause="It takes GPU pods once its driver runs and it has passed validation.",
+        fix="Wait, or clear what the evidence says that it waits for.",
+        severity="warning",
+    ),
+    Fault(
         "remote-cards-unreachable",
         "A pod cannot reach its cards on another node",
         sign="`RemoteCardsUnreachable`, `RemoteServerFailed` or `RemoteCardsLost`; a pod whose container "

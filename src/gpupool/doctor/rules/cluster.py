@@ -10,6 +10,7 @@ from gpupool.doctor.catalogue import finding
 from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod, RemoteTenant
 from gpupool.doctor.versions import parse_version
 from gpupool.model.finding import Finding
+from gpupool.model.pool_names import Stage
 from gpupool.model.sizes import count_of
 
 NAMES_SHOWN = 5
@@ -34,7 +35,12 @@ def judge_cluster(cluster: Cluster) -> Iterator[Finding]:
 
 
 def _of_node(node: ClusterNode, pods: list[ClusterPod]) -> Iterator[Finding]:
-    if node.agent_alive is False:
+    where = f"at the stage {node.stage}: {node.stage_message}"
+    if node.stage_failed and node.stage != Stage.AGENT:
+        yield finding("node-bring-up-failed", where)
+    elif node.stage in (Stage.DRIVER, Stage.TOOLKIT, Stage.VALIDATION, Stage.UPGRADE):
+        yield finding("node-coming-up", where)
+    elif node.agent_alive is False:
         yield finding("agent-not-serving", "its agent has not renewed its Lease")
     elif node.not_ready:
         yield finding("agent-not-serving", f"its GpuNode is not ready: {node.not_ready}")
@@ -87,7 +93,8 @@ def _is_gpu_plugin(pod: ClusterPod) -> bool:
 
 def _skew(cluster: Cluster) -> Iterator[Finding]:
     agents: defaultdict[str, list[str]] = defaultdict(list)
-    for node in cluster.nodes:
+    # A node that is still being brought up has had no report from an agent of any release.
+    for node in (each for each in cluster.nodes if each.agent_version or not each.not_ready):
         agents[node.agent_version or "an earlier release"].append(node.name)
     if len(agents.keys() | {cluster.chart_version} - {""}) > 1:
         yield finding(
