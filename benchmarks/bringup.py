@@ -24,7 +24,9 @@ def main() -> None:
         plan = make_plan(Snapshot(world.now, PoolSpec(), fresh, daemon_sets=frozenset(world.images)))
         writes += sum(bool(node_patch(each) or gpu_node_status(each, world.now)) for each in plan.verdicts)
         taken_ms.append((time.process_time() - began) * 1000)
-    print(f"{ready} of {NODES} nodes ready: {statistics.median(taken_ms):.0f} ms of CPU a pass, {writes} writes")
+    print(
+        f"{ready} of {NODES} nodes ready: {statistics.median(taken_ms):.0f} ms of CPU a pass, {writes} writes"
+    )
 
 
 if __name__ == "__main__":

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
+from gpupool.bringup.gpu_operator import UPGRADE_STATE_LABEL
 from gpupool.bringup.reconciler import TICK_S
-from gpupool.kube.gpu_nodes import GPU_NODES
 from tests.bringup.pool import (
     BARE,
     DAEMON_SETS,
@@ -18,7 +18,7 @@ from tests.bringup.pool import (
     own_pods,
     wait_for_state,
 )
-from tests.cluster.driving import SYSTEM, WORKLOAD, container, memory, pod
+from tests.cluster.driving import SYSTEM, WORKLOAD, container, memory, pod, workload
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -59,7 +59,7 @@ def writes_so_far(cluster):
         re.MULTILINE,
     )
     # Agents write by APPLY, and kubelets write leases, tokens and statuses.
-    ours = r'resource="(gpupools|gpunodes|daemonsets|controllerrevisions)"|resource="(nodes|pods)".*subresource=""'
+    ours = 'resource="((gpupools|gpunodes|daemonsets|controllerrevisions)"|(nodes|pods)".*subresource="")'
     return {labels: count for labels, count in counts if re.search(ours, labels)}
 
 
@@ -132,18 +132,32 @@ def test_an_invalid_pool_is_refused_with_the_field_named(cluster):
         assert named in refusal.stderr
 
 
-def test_the_pod_of_the_gpu_operators_plugin_validation_succeeds(cluster):
-    """Its validator waits for the node's capacity, then binds a pod whose init container asks for a card."""
-    assert cluster.api.get("/api/v1/nodes/node1")["status"]["capacity"]["nvidia.com/gpu"] == "1"
+def test_a_gpu_operators_upgrade_gets_shares_drained_and_its_validator_run(cluster):
+    """Plays the Operator's part on node3, with its labels and a pod of its validator's shape."""
+    shared = workload("Deployment", "shared", memory(1024))
+    shared["spec"]["template"]["spec"] |= on_node("node3")
+    cluster.apply(shared)
+    cluster.running(*eventually(cluster.pods))
     card = {"nvidia.com/gpu": 1}
     plugin = container(card, "plugin-validation", ["cuda-client", "info"])
     plugin["resources"]["requests"] = card
     last = container({}, command=["true"], securityContext={"readOnlyRootFilesystem": True})
     shape = {"initContainers": [plugin], "containers": [last], "restartPolicy": "OnFailure"}
-    cluster.apply(pod("validator", nodeName="node1", **shape))
-    eventually(lambda: cluster.pods()["validator"]["status"]["phase"] == "Succeeded")
-    uuid = cluster.api.get(f"{GPU_NODES}/node1")["status"]["cards"][0]["uuid"]
-    assert uuid in cluster.logs("validator", "plugin-validation")
+    validator = pod("validator", nodeName="node3", **shape)
+    validator["metadata"]["labels"] = {"app": "nvidia-device-plugin-validator"}
+
+    cluster.kubectl("cordon", "node3")
+    try:
+        cluster.kubectl("label", "node", "node3", f"{UPGRADE_STATE_LABEL}=pod-deletion-required")
+        eventually(lambda: [each["spec"].get("nodeName") for each in cluster.pods().values()] == [None])
+        cluster.kubectl("label", "node", "node3", "--overwrite", f"{UPGRADE_STATE_LABEL}=validation-required")
+        assert cluster.api.get("/api/v1/nodes/node3")["status"]["capacity"]["nvidia.com/gpu"] == "1"
+        cluster.apply(validator)
+        eventually(lambda: cluster.pods()["validator"]["status"]["phase"] == "Succeeded")
+    finally:
+        cluster.kubectl("label", "node", "node3", f"{UPGRADE_STATE_LABEL}-")
+        cluster.kubectl("uncordon", "node3")
+    assert node_status(cluster, "node3")["cards"][0]["uuid"] in cluster.logs("validator", "plugin-validation")
 
 
 def test_the_controller_may_change_only_its_own_part_of_a_node(cluster):

@@ -33,6 +33,11 @@ def test_only_nvidias_display_and_3d_controllers_count(tmp_path):
     assert (found["cards"], found["driverInstalled"], found["driverLoaded"]) == (2, False, False)
 
 
+@pytest.mark.parametrize(("digest", "ours"), [("gpupool-12ab\n", True), ("3735928559\n", False)])
+def test_a_driver_that_gpupool_loaded_is_told_from_anothers(tmp_path, digest, ours):
+    assert probe(tmp_path, {"run/nvidia/nvidia-driver.state": digest})["driverIsOurs"] is ours
+
+
 def test_no_bus_is_unknown(tmp_path):
     assert probe(tmp_path)["cards"] is None
 

@@ -168,4 +168,4 @@ def test_the_scripts_are_valid_shell():
 
 def test_the_default_revisions_change_only_on_purpose():
     """A change here upgrades, and so drains, every node whose driver gpupool installed."""
-    assert (driver().id, toolkit("containerd://2.1.4").id) == ("ef0646f585", "58474af2e5")
+    assert (driver().id, toolkit("containerd://2.1.4").id) == ("b050503a74", "58474af2e5")

@@ -105,6 +105,16 @@ def test_a_new_toolkit_evicts_nobody():
     }
 
 
+@pytest.mark.parametrize(("part", "state"), [("toolkit", "Ready"), ("driver", "Upgrading")])
+def test_a_node_with_no_room_for_a_validator_holds_up_a_new_driver_but_not_a_new_toolkit(part, state):
+    world = serving(2).set(part, version="2")
+    world["n0"].validates = State.UNTESTED
+    assert (world.settle().state, world["n0"].is_open) == (state, state == "Ready")
+    assert ("not validated yet" in world["n0"].report["stageMessage"]) == (state == "Ready")
+    world["n0"].validates = State.PASSED
+    assert (world.settle().state, world["n0"].labels["gpupool.io/validated"]) == ("Ready", "true")
+
+
 def test_no_node_is_drained_for_a_pod_that_cannot_be_made():
     world = serving().set("driver", version=NEW, repoConfig="mirror")
     assert "the ConfigMap mirror" in world.settle().message

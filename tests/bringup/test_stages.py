@@ -13,6 +13,7 @@ from tests.bringup.world import BAD, NO_CARD, UBUNTU, WITH_DRIVER, Machine, Worl
 
 NFD = "feature.node.kubernetes.io/pci-{}.present"
 DEPLOY = {f"nvidia.com/gpu.deploy.{each}": "true" for each in ("driver", "container-toolkit")}
+IN_A_CONTAINER = msgspec.structs.replace(UBUNTU, driver_loaded=True)
 
 
 def policy(driver=True, toolkit=True):
@@ -40,7 +41,13 @@ def test_a_bare_node_goes_through_each_stage_and_is_closed_until_the_last():
     [
         ({"host": WITH_DRIVER}, {}, {}, set()),
         ({"host": WITH_DRIVER}, {"toolkit": {"withHostDriver": True}}, {}, {"toolkit"}),
-        ({"host": msgspec.structs.replace(UBUNTU, driver_loaded=True)}, {}, {}, set()),
+        ({"host": IN_A_CONTAINER}, {}, {}, set()),
+        (
+            {"host": msgspec.structs.replace(IN_A_CONTAINER, driver_is_ours=True)},
+            {},
+            {},
+            {"driver", "toolkit"},
+        ),
         ({"host": msgspec.structs.replace(UBUNTU, toolkit_installed=True)}, {}, {}, {"driver"}),
         ({}, {"driver": {"enabled": False}}, {}, set()),
         ({}, {"toolkit": {"enabled": False}}, {}, {"driver"}),
@@ -137,10 +144,51 @@ def test_a_node_from_before_validation_keeps_serving_until_it_reboots(outcome, v
     old = Machine("a", WITH_DRIVER, report=report, reported_at="1970-01-01T00:00:01Z", validates=outcome)
     world = World(old, installed_at=100)
     world.settle()
-    assert (old.stage, world.most_closed, installed(old)) == ("Validation", 0, set())
+    assert (world.most_closed, installed(old)) == (0, set())
+    assert world.pool.status.state == ("Failed" if outcome is State.FAILED else "Ready")
+    assert {each["type"]: each["status"] for each in old.report["conditions"]}["Validated"] != "True"
     old.boot = "second"
     world.settle()
     assert not old.is_open
+
+
+def test_another_installers_driver_is_awaited_after_a_reboot_until_the_node_is_handed_over():
+    world = World(Machine("a", IN_A_CONTAINER))
+    assert world.settle().state == "Ready"
+    world["a"].host, world["a"].boot = UBUNTU, "second"
+    world.settle()
+    assert "a new gpupool.io/probe annotation" in world.settle(later_s=600).message
+    assert installed(world["a"]) == set()
+    world["a"].annotations["gpupool.io/probe"] = "1"
+    assert (world.settle().state, installed(world["a"])) == ("Ready", {"driver", "toolkit"})
+
+
+def test_the_gpu_operators_device_plugin_is_named_as_a_fault():
+    labels = DEPLOY | {"nvidia.com/gpu.deploy.device-plugin": "true"}
+    world = World(Machine("a", IN_A_CONTAINER, labels), gpu_operator=policy())
+    assert "devicePlugin.enabled to false" in world.settle().message
+    world.snapshot["gpu_operator"] = msgspec.convert({"devicePlugin": {"enabled": False}}, ClusterPolicySpec)
+    assert world.settle().state == "Ready"
+
+
+@pytest.mark.parametrize(
+    ("states", "tenants_after_each"),
+    [
+        (["upgrade-required", "wait-for-jobs-required", "pod-restart-required"], [1, 1, 0]),
+        (["pod-deletion-required"], [0]),
+        (["upgrade-required", "pod-restart-required"], [1, 1]),  # a restart that keeps the driver loaded
+    ],
+)
+def test_shares_are_drained_when_the_gpu_operator_replaces_the_driver(states, tenants_after_each):
+    node = Machine("a", IN_A_CONTAINER, dict(DEPLOY), tenants=1)
+    world = World(node, gpu_operator=policy())
+    world.settle()
+    for state, tenants in zip(states, tenants_after_each, strict=True):
+        node.labels["nvidia.com/gpu-driver-upgrade-state"] = state
+        world.settle()
+        assert node.tenants == tenants
+    node.labels["nvidia.com/gpu-driver-upgrade-state"] = "validation-required"
+    assert (world.settle().state, node.is_open) == ("Ready", True)
 
 
 def test_validation_can_be_turned_off_and_is_then_not_claimed():
@@ -163,7 +211,7 @@ def test_a_damaged_record_is_made_anew_without_touching_the_driver(damage):
     world = World(Machine("a", tenants=1))
     world.settle()
     world["a"].annotations["gpupool.io/bringup"] = damage
-    world["a"].host = msgspec.structs.replace(UBUNTU, driver_loaded=True)
+    world["a"].host = IN_A_CONTAINER
     assert (world.settle().state, world["a"].tenants, installed(world["a"])) == (
         "Ready",
         1,

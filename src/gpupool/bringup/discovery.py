@@ -49,9 +49,9 @@ def discover(verdict: Verdict, snapshot: Snapshot) -> Standing:
     if by_nfd is False and not verdict.has_cards and not asked:
         return Standing("NodeFeatureDiscovery", done=True)
     installs = snapshot.spec.toolkit.with_host_driver or {DRIVER_LABEL, TOOLKIT_LABEL} & view.labels.keys()
+    verdict.needs_probe = view.node.ready
     if view.agent_serves and not installs and not asked:
         return Standing("AgentServes", done=True)
-    verdict.needs_probe = view.node.ready
     return _probing(pod, snapshot.refusals.get(name))
 
 

@@ -18,7 +18,7 @@ from gpupool.bringup.pod_parts import (
     revision_of,
     startup_probe,
 )
-from gpupool.bringup.probe import DRIVER_PROGRAMS
+from gpupool.bringup.probe import DRIVER_PROGRAMS, OWN_DIGEST
 from gpupool.bringup.record import HostFacts
 from gpupool.bringup.snapshot import Snapshot
 from gpupool.model.pool import DriverSpec
@@ -48,6 +48,7 @@ if grep -q ' {DRIVER_ROOT} ' /proc/mounts; then umount -l {DRIVER_ROOT}; fi
 IS_LOADED = f"""
 test -f /sys/module/nvidia/refcnt
 if [ -f {DAEMONS_FILE} ]; then grep -qx Ready {DAEMONS_FILE}; fi
+grep -q ' {DRIVER_ROOT} ' /proc/mounts
 nvidia-smi
 mkdir -p {VALIDATIONS_DIR}
 touch {DRIVER_READY_FILE}
@@ -117,7 +118,7 @@ def _variables(snapshot: Snapshot, host: HostFacts, image: str) -> dict[str, str
         "NODE_NAME": {"fieldRef": {"fieldPath": "spec.nodeName"}},
         "NODE_IP": {"fieldRef": {"fieldPath": "status.hostIP"}},
         # While this is unchanged, a restarted container leaves the loaded modules, and their users, alone.
-        "DRIVER_CONFIG_DIGEST": digest([image, spec.args, variables, dict(parameters)]),
+        "DRIVER_CONFIG_DIGEST": OWN_DIGEST + digest([image, spec.args, variables, dict(parameters)]),
         **variables,
     }
 

@@ -22,7 +22,7 @@ from gpupool.service import background
 
 log = logging.getLogger(__name__)
 LOOK_S = 1
-SLOW_LOOK_S = 10
+SLOW_LOOK_S, SLOWEST_LOOK_S = 5, 120
 # Each validation is a pod and a stream of requests.
 MAX_VALIDATIONS = 50
 NAMED_PODS = 3
@@ -115,13 +115,15 @@ class Errands:
             await asyncio.sleep(2 * LOOK_S)
 
     async def _validate(self, node: str, setup: str, tell: Tell) -> None:
+        began = time.monotonic()
         while True:
             async with self._validations:
                 outcome = await self._one_validation(node, setup, tell)
             tell(outcome)
             if outcome.state is State.PASSED:
                 return
-            await asyncio.sleep(SLOW_LOOK_S)
+            # A full node can stay so for weeks, and each look lists its pods.
+            await asyncio.sleep(min(max((time.monotonic() - began) / 10, SLOW_LOOK_S), SLOWEST_LOOK_S))
 
     async def _one_validation(self, node: str, setup: str, tell: Tell) -> Outcome:
         began, last = time.monotonic(), self.findings.get(node, {}).get(setup)

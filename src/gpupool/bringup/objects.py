@@ -174,6 +174,7 @@ class _Switch(Part, frozen=True):
 class ClusterPolicySpec(Part, frozen=True):
     driver: _Switch = _Switch()
     toolkit: _Switch = _Switch()
+    device_plugin: _Switch = _Switch()
 
 
 class ClusterPolicy(Object, frozen=True):

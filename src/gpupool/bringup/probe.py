@@ -15,6 +15,8 @@ DRIVER_PROGRAMS = tuple(
 )
 DRIVER_LIBRARIES = ("usr/lib*/libnvidia-ml.so.1", "usr/lib/*-linux-gnu/libnvidia-ml.so.1")
 LOADED_DRIVER = ("sys/module/nvidia", "proc/driver/nvidia/version", "run/nvidia/driver/usr/bin/nvidia-smi")
+# NVIDIA's image keeps DRIVER_CONFIG_DIGEST here, once it has loaded the driver.
+DIGEST_FILE, OWN_DIGEST = "run/nvidia/nvidia-driver.state", "gpupool-"
 TOOLKIT_PROGRAMS = tuple(
     f"{folder}/{name}"
     for folder in ("usr/bin", "usr/local/bin")
@@ -32,6 +34,7 @@ def examine(root: Path) -> HostFacts:
         openshift_version=release.get("OPENSHIFT_VERSION", ""),
         driver_installed=_has_any(root, (*DRIVER_PROGRAMS, *DRIVER_LIBRARIES)),
         driver_loaded=_has_any(root, LOADED_DRIVER),
+        driver_is_ours=_text(root / DIGEST_FILE).startswith(OWN_DIGEST),
         toolkit_installed=_has_any(root, TOOLKIT_PROGRAMS),
     )
 

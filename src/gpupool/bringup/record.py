@@ -24,6 +24,8 @@ class HostFacts(Stored, frozen=True, kw_only=True, rename="camel"):
     driver_installed: bool = False
     # Also true of a driver that a container has loaded.
     driver_loaded: bool = False
+    # gpupool loaded it, perhaps under a release that has been uninstalled since.
+    driver_is_ours: bool = False
     toolkit_installed: bool = False
 
 
@@ -49,9 +51,15 @@ class Record(Stored, frozen=True, kw_only=True, rename="camel"):
     probed: str = ""
     owns_driver: bool = False
     owns_toolkit: bool = False
+    # Set once another's container has loaded a driver here, to the probe annotation of that time.
+    others_driver: str | None = None
     # False where an administrator had paused the agent already.
     paused_agent: bool = False
-    # The setup that passed validation, and the one that was serving before there was any.
+    # The setup that passed validation, and the one that may serve until it can be validated.
     validated: str = ""
     adopted: str = ""
     upgrade: Upgrade | None = None
+    # Whether the last upgrade began on a node in service, and left its pods and its driver in place.
+    keeps_tenants: bool = False
+    # To a GPU Operator's upgrade.
+    yielding: bool = False

@@ -1,13 +1,14 @@
 """Takes one node through its stages: discovery, driver, toolkit, agent and validation."""
 
 from gpupool.bringup.discovery import discover
+from gpupool.bringup.gpu_operator import rival_plugin, yield_to_upgrade
 from gpupool.bringup.objects import AGENT, REVISION_LABEL, created_at
 from gpupool.bringup.pod_parts import Revision, daemon_set_name
 from gpupool.bringup.snapshot import NodeView, Snapshot
 from gpupool.bringup.supplies import HOST, Supplies, Supply
 from gpupool.bringup.upgrade_steps import advance_upgrade, resume_agent
 from gpupool.bringup.validation.outcome import Outcome, State
-from gpupool.bringup.verdict import LABEL_OF, Errand, Standing, Task, Verdict
+from gpupool.bringup.verdict import DEFERRED, LABEL_OF, Errand, Standing, Task, Verdict
 from gpupool.model.pool_names import AGENT_LABEL, DRIVER_LABEL, PAUSED, TOOLKIT_LABEL, Stage
 from gpupool.picture.readiness import CLOSED, VALIDATED_LABEL
 
@@ -48,7 +49,8 @@ def _bring_up(verdict: Verdict, snapshot: Snapshot, supplies: Supplies) -> None:
     driver = supplies.driver(verdict)
     parts = {Stage.DRIVER: driver, Stage.TOOLKIT: supplies.toolkit(verdict, driver)}
     verdict.wanted = {stage: supply for stage, supply in parts.items() if isinstance(supply, Revision)}
-    if not advance_upgrade(verdict, snapshot):
+    verdict.problem = rival_plugin(verdict, snapshot)
+    if yield_to_upgrade(verdict, snapshot) or not advance_upgrade(verdict, snapshot):
         return
     for stage, supply in parts.items():
         if not verdict.reach(stage, _install(verdict, stage, supply, snapshot)):
@@ -111,7 +113,7 @@ def _agent(verdict: Verdict, now: int) -> Standing:
     if trouble := next((pod.trouble for pod in pods if pod.trouble), None):
         return Standing(trouble.reason, f"the agent failed: {trouble.message}", failed=True)
     message = (view.report.message if pods else "") or "waiting for the agent"
-    if (driver := verdict.passed[Stage.DRIVER]).reason in ("Disabled", "GpuOperator"):
+    if (driver := verdict.passed[Stage.DRIVER]).reason in ("Disabled", "GpuOperator", "Awaited"):
         message += f" (driver: {driver.message})"
     return Standing("AgentNotReady", message, failed=verdict.seconds_in(Stage.AGENT, now) > PATIENCE_S)
 
@@ -125,12 +127,19 @@ def _validation(verdict: Verdict, snapshot: Snapshot) -> Standing:
     verdict.errand = Errand(Task.VALIDATE, setup)
     outcome = verdict.view.findings.get(setup)
     if not isinstance(outcome, Outcome):
-        return _until_told(verdict.view)
-    if outcome.state is State.PASSED:
+        standing = _until_told(verdict.view)
+    elif outcome.state is State.PASSED:
         # The errand goes on until this is on the Node, so that the result is not lost with its pods.
         verdict.remember(validated=setup, adopted="")
         return Standing("Passed", done=True)
-    return Standing(outcome.reason, outcome.message, failed=outcome.state is State.FAILED)
+    else:
+        standing = Standing(outcome.reason, outcome.message, failed=outcome.state is State.FAILED)
+        if outcome.state is State.UNTESTED and verdict.record.upgrade and verdict.record.keeps_tenants:
+            # Its tenants may never leave room for a validator, and the other nodes wait for this one.
+            verdict.remember(adopted=setup)
+    if verdict.record.adopted == setup and not standing.failed:
+        return Standing(DEFERRED, f"in service, and not validated yet: {standing.message}", done=True)
+    return standing
 
 
 def _until_told(view: NodeView) -> Standing:
@@ -161,7 +170,7 @@ def _set_gate(verdict: Verdict, snapshot: Snapshot) -> None:
     """This label is also the upgrade's cordon. Unlike the Node's own, it holds back GPU pods only."""
     record, setup = verdict.record, _setup(verdict)
     lacks_a_part = verdict.stage in LABEL_OF and LABEL_OF[verdict.stage] in verdict.labels
-    if record.upgrade or lacks_a_part:
+    if record.upgrade or record.yielding or lacks_a_part:
         verdict.labels[VALIDATED_LABEL] = CLOSED
     elif record.validated == setup:
         verdict.labels[VALIDATED_LABEL] = OPEN
@@ -176,3 +185,4 @@ def _let_go(verdict: Verdict) -> None:
     for label in (DRIVER_LABEL, TOOLKIT_LABEL, VALIDATED_LABEL):
         verdict.labels.pop(label, None)
     verdict.remember(upgrade=None, owns_driver=False, owns_toolkit=False, validated="", adopted="")
+    verdict.remember(yielding=False)

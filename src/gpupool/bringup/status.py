@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gpupool.bringup.objects import Manifest, Pool
 from gpupool.bringup.plan import Plan
-from gpupool.bringup.verdict import Standing, Verdict
+from gpupool.bringup.verdict import DEFERRED, Standing, Verdict
 from gpupool.kube.gpu_pools import GpuPoolStatus, TimedCondition
 from gpupool.model.pool_names import Stage
 
@@ -28,7 +28,7 @@ def node_status(verdict: Verdict, now: int) -> Manifest | None:
         _condition(kind, verdict.passed.get(stage, NOT_REACHED)) for stage, kind in CONDITIONS.items()
     ]
     is_ready = verdict.stage is Stage.READY
-    message = "" if is_ready else standing.message
+    message = "" if is_ready and standing.reason != DEFERRED else standing.message
     conditions.append(TimedCondition("Ready", str(is_ready), str(standing.reason), message))
     timed = _timed(conditions, report.conditions, now)
     message = f"{standing.reason}: {message}" if standing.failed else message
@@ -41,7 +41,7 @@ def pool_status(plan: Plan, pool: Pool, now: int) -> GpuPoolStatus:
     nodes = plan.gpu_nodes
     failed = [each for each in plan.verdicts if each.standing.failed]
     outdated = [each for each in nodes if each.outdated or each.record.upgrade]
-    state, message = _state(plan, failed, outdated)
+    state, message = _state(plan, failed)
     upgrading = plan.rollout.reason or ("Rolling" if outdated else "UpToDate")
     conditions = [
         TimedCondition("Ready", str(state == "Ready"), state, message),
@@ -59,7 +59,7 @@ def pool_status(plan: Plan, pool: Pool, now: int) -> GpuPoolStatus:
     )
 
 
-def _state(plan: Plan, failed: Sequence[Verdict], outdated: Sequence[Verdict]) -> tuple[str, str]:
+def _state(plan: Plan, failed: Sequence[Verdict]) -> tuple[str, str]:
     rollout = plan.rollout
     if rollout.reason == "Stopped":
         cause = next((each for each in failed if each.record.upgrade), failed[0] if failed else None)
@@ -69,8 +69,9 @@ def _state(plan: Plan, failed: Sequence[Verdict], outdated: Sequence[Verdict]) -
         return "Failed", f"{failed[0].view.name}: {failed[0].standing.message}{others}"
     if plan.problem:
         return "Failed", plan.problem
-    if moving := [each.view.name for each in outdated if each.record.upgrade]:
-        return "Upgrading", f"upgrading {', '.join(moving[:3])}{' and more' if moving[3:] else ''}"
+    if moving := [each for each in plan.gpu_nodes if each.record.upgrade or each.record.yielding]:
+        others = f" ({len(moving) - 1} more under way)" if moving[1:] else ""
+        return "Upgrading", f"{moving[0].view.name}: {moving[0].standing.message}{others}"
     if rollout.reason:
         return "UpgradeWaiting", rollout.message
     # A node that is down, and never showed a card, does not keep the pool from being ready.
@@ -83,7 +84,7 @@ def _state(plan: Plan, failed: Sequence[Verdict], outdated: Sequence[Verdict]) -
 
 def _condition(kind: str, standing: Standing) -> TimedCondition:
     """False is a failure. What is under way, or was not checked, is Unknown."""
-    is_met = standing.done and standing.reason != "Disabled"
+    is_met = standing.done and standing.reason not in ("Disabled", "Awaited", DEFERRED)
     status = "True" if is_met else "False" if standing.failed else "Unknown"
     return TimedCondition(kind, status, str(standing.reason), standing.message)
 

@@ -3,18 +3,24 @@
 from collections.abc import Callable, Hashable
 
 from gpupool.bringup.driver_pod import driver_revision
+from gpupool.bringup.gpu_operator import DEPLOY_LABEL
 from gpupool.bringup.pod_parts import DRIVER_ROOT, CannotRenderError, Revision
 from gpupool.bringup.record import HostFacts
 from gpupool.bringup.snapshot import Snapshot
 from gpupool.bringup.toolkit_pod import runtime_of, toolkit_revision
 from gpupool.bringup.verdict import Standing, Verdict
-from gpupool.model.pool_names import DRIVER_LABEL, TOOLKIT_LABEL
+from gpupool.model.pool_names import DRIVER_LABEL, PROBE_ANNOTATION, TOOLKIT_LABEL
 
 Supply = Revision | Standing
 HOST = Standing("Host", "the host provides it", done=True)
 GPU_OPERATOR = Standing("GpuOperator", "the GPU Operator provides it", done=True)
 NOT_NEEDED = Standing("NotNeeded", "the agent brings the driver's files into containers itself", done=True)
-DEPLOY_LABEL = "nvidia.com/gpu.deploy.{}"
+AWAITED = Standing(
+    "Awaited",
+    "another installer loaded it before the last reboot. "
+    f"To have gpupool install one, give the node a new {PROBE_ANNOTATION} annotation.",
+    done=True,
+)
 
 
 class Supplies:
@@ -32,8 +38,10 @@ class Supplies:
         if not verdict.record.owns_driver and DRIVER_LABEL not in view.labels:
             if other := _by_gpu_operator(verdict, "driver", policy.driver.enabled if policy else None):
                 return other
-            if host.driver_loaded or view.agent_serves or snapshot.site.driver_root not in ("", DRIVER_ROOT):
+            if snapshot.site.driver_root not in ("", DRIVER_ROOT):
                 return HOST
+            if not host.driver_is_ours and (other := _by_another_installer(verdict, host)):
+                return other
         if not spec.enabled:
             return Standing("Disabled", "spec.driver.enabled is false", done=True)
         if not spec.node_selector.items() <= view.labels.items():
@@ -70,6 +78,17 @@ class Supplies:
             except CannotRenderError as error:
                 self._rendered[key] = Standing("CannotInstall", str(error), failed=True)
         return self._rendered[key]
+
+
+def _by_another_installer(verdict: Verdict, host: HostFacts) -> Standing | None:
+    """A container's driver is gone after a reboot, and gpupool must not race that container to load one."""
+    view = verdict.view
+    asked = view.node.metadata.annotations.get(PROBE_ANNOTATION, "")
+    if host.driver_loaded and DEPLOY_LABEL.format("driver") not in view.labels:
+        verdict.remember(others_driver=asked)
+    if host.driver_loaded or view.agent_serves:
+        return HOST
+    return AWAITED if verdict.record.others_driver == asked else None
 
 
 def _by_gpu_operator(verdict: Verdict, operand: str, enabled: bool | None) -> Standing | None:

@@ -12,6 +12,8 @@ LEAVING_S = 300
 
 def begin_upgrade(verdict: Verdict, snapshot: Snapshot) -> None:
     """Running pods do not use the toolkit, so only a new driver needs them gone."""
+    was_serving = verdict.record.keeps_tenants if verdict.record.upgrade else verdict.view.is_open
+    verdict.remember(keeps_tenants=was_serving and Stage.DRIVER not in verdict.outdated)
     if Stage.DRIVER not in verdict.outdated:
         _remove(verdict, snapshot, [Stage.TOOLKIT])
     else:
@@ -50,12 +52,12 @@ def _take_step(verdict: Verdict, snapshot: Snapshot) -> Standing:
     match step:
         case Step.WAITING:
             wait = policy.wait_for_completion
-            clearing = _ask(verdict, Task.WAIT_FOR_JOBS, f"{upgrade.since}/{wait.pod_selector}")
+            clearing = ask(verdict, Task.WAIT_FOR_JOBS, f"{upgrade.since}/{wait.pod_selector}")
             if clearing.done or not wait.pod_selector or 0 < wait.timeout_seconds < taken_s:
                 _enter(verdict, Step.DRAINING, snapshot)
             return Standing(step, f"waiting for {clearing.waiting_for or 'jobs'} to finish")
         case Step.DRAINING:
-            clearing = _ask(verdict, Task.DRAIN, f"{upgrade.since}/{policy.drain.force}")
+            clearing = ask(verdict, Task.DRAIN, f"{upgrade.since}/{policy.drain.force}")
             if clearing.done:
                 _pause_agent(verdict)
                 _enter(verdict, Step.PAUSING, snapshot)
@@ -77,7 +79,7 @@ def _take_step(verdict: Verdict, snapshot: Snapshot) -> Standing:
     return Standing(step, f"waiting for {names} to end", failed=bool(staying) and taken_s > LEAVING_S)
 
 
-def _ask(verdict: Verdict, task: Task, occasion: str) -> Clearing:
+def ask(verdict: Verdict, task: Task, occasion: str) -> Clearing:
     verdict.errand = Errand(task, f"{task.name}/{occasion}")
     found = verdict.view.findings.get(verdict.errand.key)
     return found if isinstance(found, Clearing) else Clearing(done=False)

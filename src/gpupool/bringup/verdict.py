@@ -12,6 +12,8 @@ from gpupool.bringup.snapshot import NodeView
 from gpupool.model.pool_names import DRIVER_LABEL, TOOLKIT_LABEL, Stage
 
 LABEL_OF = {Stage.DRIVER: DRIVER_LABEL, Stage.TOOLKIT: TOOLKIT_LABEL}
+# The reason of a node that serves while it waits to be validated.
+DEFERRED = "Deferred"
 
 
 class Standing(NamedTuple):
