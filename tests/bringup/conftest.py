@@ -10,6 +10,8 @@ from tests.support.shared_sandbox import shared_sandbox
 HERE = Path(__file__).parent
 GPUS = ["1xT4", "1xT4", "1xH100", "none"]
 BARE = ["node1", "node2"]
+# The first test also waits for the nodes to come up, beside the other parts of the suite.
+TIMEOUT_S = 900
 # The first sees the cluster as `helm install` left it. Other files follow by name, and then these.
 FIRST_FILES = ("test_bare_nodes.py",)
 LAST_FILES = ("test_upgrade.py", "test_uninstall.py")
@@ -28,3 +30,5 @@ def pytest_collection_modifyitems(items):
     ordered = sorted((items[place] for place in places), key=lambda item: ranks.get(item.path.name, 0))
     for place, item in zip(places, ordered, strict=True):
         items[place] = item
+        if item.get_closest_marker("cluster"):
+            item.add_marker(pytest.mark.timeout(TIMEOUT_S))

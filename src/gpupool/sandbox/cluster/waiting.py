@@ -8,6 +8,7 @@ from gpupool.sandbox.isolation.machine import Machine
 
 TIMEOUT_S = 180  # many times what a busy two-core host needs
 POLL_S = 0.2
+MOST_REASONS = 20
 
 
 class NotYetError(Exception):
@@ -21,14 +22,20 @@ def wait_for(
     evidence: Callable[[], str],
     timeout_s: float = TIMEOUT_S,
 ) -> None:
-    """Repeats `check` while it raises NotYetError. Gives up at once if a machine's service has failed."""
-    deadline = time.monotonic() + timeout_s
+    """Repeats `check` while it raises NotYetError. Gives up at once if a machine's service has failed.
+
+    The time starts anew with each new reason, a few times: a bare node has many stages to go through.
+    """
+    deadline, reasons = time.monotonic() + timeout_s, set[str]()
     while True:
         _require_no_failed_service(machines)
         try:
             check()
         except NotYetError as reason:
-            if time.monotonic() > deadline:
+            if str(reason) not in reasons and len(reasons) < MOST_REASONS:
+                reasons.add(str(reason))
+                deadline = time.monotonic() + timeout_s
+            elif time.monotonic() > deadline:
                 raise GpupoolError(
                     f"{subject} was not ready after {timeout_s:.0f} s: {reason}.\n{evidence()}"
                 ) from None
