@@ -22,7 +22,7 @@ def wait_for_state(cluster, state):
 
 
 def change_pool(cluster, spec):
-    cluster.kubectl("patch", "gpupool", "default", "--type=merge", "-p", json.dumps({"spec": spec}))
+    cluster.kubectl("patch", "gpupools", "default", "--type=merge", "-p", json.dumps({"spec": spec}))
 
 
 def node_status(cluster, node):

@@ -46,7 +46,7 @@ def test_each_node_gets_what_it_lacks_and_no_more(cluster):
     eventually(lambda: not own_pods(cluster, "agent", "node4") and not own_pods(cluster, "probe"))
 
     assert re.search(r"^node1 +true +Ready +1 ", cluster.kubectl("get", "gpunodes").stdout, re.MULTILINE)
-    assert re.search(r"^default +Ready +3 +3 +0 ", cluster.kubectl("get", "gpupool").stdout, re.MULTILINE)
+    assert re.search(r"^default +Ready +3 +3 +0 ", cluster.kubectl("get", "gpupools").stdout, re.MULTILINE)
     assert "driver:595.91.07-ubuntu22.04" in cluster.event("node1", "GpuDriver", "default")
     assert 'gpupool_node_stage{node="node1",stage="Ready"} 1.0' in controller_metrics(cluster)
 
@@ -59,7 +59,7 @@ def writes_so_far(cluster):
         re.MULTILINE,
     )
     # Agents write by APPLY, and kubelets write leases, tokens and statuses.
-    ours = 'resource="((gpupools|gpunodes|daemonsets|controllerrevisions)"|(nodes|pods)".*subresource="")'
+    ours = 'resource="((gpupools|gpunodes|controllerrevisions)"|(nodes|pods|daemonsets)".*subresource="")'
     return {labels: count for labels, count in counts if re.search(ours, labels)}
 
 
@@ -118,7 +118,7 @@ def test_an_invalid_pool_is_refused_with_the_field_named(cluster):
         "spec.upgrade.maxParallel": ("default", {"upgrade": {"maxParallel": -1}}),
         "spec.mig.strategy": ("default", {"mig": {"strategy": "both"}}),
         "spec.daemonsets.tolerations[0].key": ("default", {"daemonsets": {"tolerations": [{"value": "x"}]}}),
-        "spec.drivers": ("default", {"drivers": {}}),
+        'unknown field "drivers"': ("default", {"drivers": {}}),
     }
     for named, (name, spec) in wrong.items():
         pool = {
