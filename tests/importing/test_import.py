@@ -125,6 +125,21 @@ def test_driver_settings_of_other_shapes(spec, expected):
     assert imported("-", text=policy(spec))["spec"]["driver"] == expected
 
 
+@pytest.mark.parametrize(
+    ("toolkit", "version"),
+    [
+        ("version: v1.17.4-ubuntu20.04", None),
+        ("image: 'nvcr.io/nvidia/k8s/container-toolkit:1.7.1-ubi8'", None),
+        ("version: v1.18.0", "v1.18.0"),
+        ("image: 'hub:5000/toolkit:v1.20.1'", "v1.20.1"),
+    ],
+)
+def test_a_toolkit_too_old_for_gpupools_pod_is_left_behind(toolkit, version):
+    result = run("-", text=policy(f"{{toolkit: {{enabled: true, {toolkit}}}}}"))
+    assert yaml.safe_load(result.stdout)["spec"]["toolkit"].get("version") == version
+    assert ("1.18" in to_look_at(result)) == (version is None)
+
+
 def test_a_toolkit_beside_the_hosts_driver_is_still_installed():
     spec = imported("-", text=policy("{driver: {enabled: false}}"))["spec"]
     assert spec == {"driver": {"enabled": False}, "toolkit": {"withHostDriver": True}}

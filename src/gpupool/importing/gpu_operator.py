@@ -58,6 +58,11 @@ _SECRET_VARIABLE = action(
     "Secret and name that in driver.secretEnv. Otherwise add it to env by hand."
 )
 _NO_BOUND = action("A GpuPool's bound is at least 1. To hold upgrades, set upgrade.automatic to false.")
+_BEFORE_DROP_INS = re.compile(r"(^|:)v?1\.(1[0-7]|[0-9])\.[^/]*$")
+_OLD_TOOLKIT = action(
+    "gpupool configures the toolkit by drop-in files, which came with 1.18, so it installs its own default "
+    "version. If you pull from a mirror, copy that one there."
+)
 
 
 def import_operator_settings(spec: Fields) -> None:
@@ -65,6 +70,9 @@ def import_operator_settings(spec: Fields) -> None:
     _leave_what_says_nothing(spec)
     if spec.get(f"{_UPGRADES}.maxUnavailable") in (0, "0", "0%"):
         spec.leave(f"{_UPGRADES}.maxUnavailable", _NO_BOUND)
+    for name in ("toolkit.version", "toolkit.image"):
+        if _BEFORE_DROP_INS.search(str(spec.get(name))):
+            spec.leave(name, _OLD_TOOLKIT)
     for part in ("driver", "toolkit"):
         _withhold_secrets(spec.under(part))
         _import_image(spec.under(part), f"pool.{part}")
@@ -112,6 +120,8 @@ def _import_image(part: Fields, target: str) -> None:
     whole = _FULL_IMAGE.fullmatch(str(part.get("image")))
     if not whole or part.get("repository") or part.get("version"):
         part.carry("image", f"{target}.image")
+        return
+    if not part.take("image", "string"):
         return
     for key, value in whole.groupdict().items():
         # gpupool adds each node's own.

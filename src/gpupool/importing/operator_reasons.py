@@ -89,8 +89,15 @@ REASONS = {
     ),
     "toolkit.args": action("The toolkit takes no arguments here. Give the same settings in toolkit.env."),
     "daemonsets.updateStrategy": action("To upgrade nodes only by hand, set upgrade.automatic to false."),
-    "daemonsets.rollingUpdate": Reason("upgrade.maxUnavailable bounds every rollout of driver and toolkit."),
-    "daemonsets.podSecurityContext": action("The driver and the toolkit run privileged, as root. Drop it."),
+    **dict.fromkeys(
+        ("daemonsets.rollingUpdate", "driver.rollingUpdate"),
+        Reason("upgrade.maxUnavailable bounds every rollout of driver and toolkit."),
+    ),
+    **dict.fromkeys(
+        ("daemonsets.podSecurityContext", "driver.securityContext", "toolkit.securityContext"),
+        action("The driver and the toolkit run privileged, as root. Drop it."),
+    ),
+    "driver.repoConfig.destinationDir": Reason("The folder follows from each node's operating system."),
     "devicePlugin.enabled": action(
         "gpupool's agent is always a device plugin. If another one advertises nvidia.com/gpu, remove it; "
         "see docs/migrate.md."

@@ -27,7 +27,8 @@ API_SERVER = [
     f"--secure-port={network.API_PORT}",
     f"--service-cluster-ip-range={network.SERVICE_RANGE}",
     "--authorization-mode=Node,RBAC",
-    "--enable-admission-plugins=NodeRestriction",
+    # OpenShift has the second on, and it refuses owner references that others accept.
+    "--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
     "--allow-privileged",
     f"--client-ca-file={CONFIG}/ca.crt",
     f"--tls-cert-file={CONFIG}/apiserver.crt",
