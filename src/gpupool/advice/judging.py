@@ -81,6 +81,8 @@ async def judge(
 def _tell_fit(advice: Advice, trial: Trial, fit: Fit) -> None:
     advice.verdict, advice.nodes, place = Verdict.FITS, fit.nodes, some(fit.nodes)
     advice.summary = f"fits on {place}"
+    if fit.card_nodes:
+        advice.summary += f", with remote cards on {some(fit.card_nodes)}"
     if fit.displaced:
         advice.summary += f", by evicting {count_of(len(fit.displaced), 'pod')}"
         advice.leaving = sorted(each.claim.full_name for each in fit.displaced)

@@ -67,6 +67,8 @@ class Suggestion(msgspec.Struct, frozen=True, kw_only=True):
     edits: list[Edit]
     steps: list[Step]
     nodes: list[str]
+    # Those whose cards it would reach remotely.
+    card_nodes: list[str] = []
     # As namespace/name.
     evicts: list[str] = []
     needs_administrator: bool = False

@@ -61,6 +61,7 @@ class Wording:
             edits=edits,
             steps=[*map(self._amending, amendments.values()), *self._uncordoning(solution), *steps],
             nodes=solution.fit.nodes,
+            card_nodes=solution.fit.card_nodes,
             evicts=sorted(each.claim.full_name for each in solution.fit.displaced),
             needs_administrator=any(each.needs_administrator for each in changes),
         )

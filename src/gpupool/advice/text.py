@@ -49,6 +49,8 @@ def _lines(advice: Advice) -> Iterator[str]:
 
 def _suggestion(number: int, suggestion: Suggestion) -> Iterator[str]:
     outcome = f"It then fits on {some(suggestion.nodes)}"
+    if suggestion.card_nodes:
+        outcome += f", with remote cards on {some(suggestion.card_nodes)}"
     if suggestion.evicts:
         outcome += f", by evicting {_pods(suggestion.evicts)}"
     who = " (an administrator's change)" if suggestion.needs_administrator else ""

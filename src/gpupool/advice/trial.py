@@ -63,6 +63,10 @@ class Fit:
     def nodes(self) -> list[str]:
         return sorted({room.node for room in self.rooms})
 
+    @property
+    def card_nodes(self) -> list[str]:
+        return sorted({leg.node for room in self.rooms for leg in room.legs})
+
 
 class _Foresight(Vetting):
     def introduce(self, uid: str, demands: PodDemands) -> None:
