@@ -10,7 +10,7 @@ def asker(cards):
 async def test_advice_names_the_nodes_whose_cards_a_pod_would_borrow():
     pool = Pool(REMOTE).node("n1", 2).node("n2", 1)
     (fitting,) = await pool.why_file(asker(3))
-    assert fitting.summary == "fits on n1, with remote cards on n1 and n2"
+    assert fitting.summary == "fits on n1, with remote cards on n1, n2"
 
     pool.pending(asker(4))
     (suggestion,) = (await pool.why()).suggestions
