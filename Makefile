@@ -60,13 +60,15 @@ gpu-test: | $(BUNDLE) ## On a real card. Needs only the bundle: no network, comp
 $(BUNDLE):
 	@$(MAKE) gpu-bundle
 
-gpu-bundle: native ## gpupool as it is now, and what `gpupool run` imports, for each Python
+gpu-bundle: native ## gpupool as it is now, what it imports for each Python, and GPUPOOL_REMOTE_ENGINE
 	rm -rf $(BUNDLE).partial
 	$(VENDOR) --target $(BUNDLE).partial/common click nvidia-ml-py
+	$(VENDOR) --target $(BUNDLE).partial/common --python-version 3.11 cryptography
 	for version in 3.11 3.12 3.13 3.14; do \
-		$(VENDOR) --target $(BUNDLE).partial/$$version --python-version $$version msgspec pyyaml || exit; \
+		$(VENDOR) --target $(BUNDLE).partial/$$version --python-version $$version msgspec pyyaml cffi || exit; \
 	done
 	cp -r src/gpupool $(BUNDLE).partial/common
+	[ -z "$$GPUPOOL_REMOTE_ENGINE" ] || $(BIN)/python -m tests.gpu.remote $(BUNDLE).partial/remote
 	rm -rf $(BUNDLE) && mv $(BUNDLE).partial $(BUNDLE)
 
 test-sanitizers: native ## The shim's tests again, under ASan with UBSan and under TSan

@@ -11,7 +11,7 @@ from pathlib import Path
 from gpupool.agent.nvml import Driver
 from gpupool.local.site import find_nvml
 from gpupool.simulated_driver import client
-from tests.gpu import parking, telemetry
+from tests.gpu import parking, remote, telemetry
 from tests.gpu.bench import PROGRAMS, SkippedError, require
 
 SHARE_MIB = 4096
@@ -107,6 +107,11 @@ def training_step(bench):
     require(loss < MAX_STEP_LOSS_PERCENT, f"an uncapped step is {loss}% slower")
 
 
+def remote_training(bench):
+    require_framework(bench, "torch")
+    remote.training(bench)
+
+
 def park(kind, gib, bench):
     if kind == "torch":
         require_framework(bench, kind)
@@ -157,6 +162,8 @@ CHECKS = [
     ("links", 20, lambda bench: telemetry.links(driver(), bench)),
     ("lookups-after-init", 40, lookups_after_init),
     *((name, 60, partial(framework, name, {})) for name in ("torch", "cupy", "jax", "triton")),
+    ("remote-driver", 60, remote.driver_program),
+    ("remote-torch", 120, remote_training),
     ("checkpoint-calls", 40, lambda bench: parking.checkpoint_calls(driver(), bench)),
     *(
         (f"park-{kind}-{gib}gi", 60 + 3 * gib, partial(park, kind, gib))

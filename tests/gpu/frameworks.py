@@ -38,7 +38,7 @@ def torch_model():
     return step
 
 
-def pytorch(past_mib):
+def torch_training(past_mib):
     import torch
 
     def allocate():
@@ -46,13 +46,19 @@ def pytorch(past_mib):
 
     was_refused = past_mib and refused(allocate, torch.cuda.OutOfMemoryError)
     step = torch_model()
-    losses = [step().item() for _ in range(5)]
+    return [step().item() for _ in range(5)], torch.cuda.mem_get_info()[1], was_refused
+
+
+def pytorch(past_mib):
+    import torch
+
+    losses, total_bytes, was_refused = torch_training(past_mib)
     counter, graph = torch.zeros(1024, device="cuda"), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         counter += torch.ones_like(counter)
     for _ in range(3):
         graph.replay()
-    return [*losses, counter.sum().item()], torch.cuda.mem_get_info()[1], was_refused
+    return [*losses, counter.sum().item()], total_bytes, was_refused
 
 
 def cupy(past_mib):
@@ -107,7 +113,7 @@ def training_step_ms():
     return sorted(timings[1:])[5]
 
 
-FRAMEWORKS = {"torch": pytorch, "cupy": cupy, "jax": jax, "triton": triton}
+FRAMEWORKS = {"torch": pytorch, "torch-training": torch_training, "cupy": cupy, "jax": jax, "triton": triton}
 
 
 def main():

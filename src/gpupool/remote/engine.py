@@ -12,6 +12,7 @@ CLIENT_IMAGE = f"ghcr.io/lupinemachines/lupine-client:{_BUILD}-slim"
 ROOT = "/opt/lupine"
 SERVER_PROGRAM = "bin/lupine_driver_server"
 CLIENT_LIBRARIES = ("lib/libcuda.so.1", "lib/libnvidia-ml.so.1")
+FILES = (SERVER_PROGRAM, *CLIENT_LIBRARIES)
 
 PORT_VARIABLE = "LUPINE_PORT"
 SERVERS_VARIABLE = "LUPINE_SERVER"

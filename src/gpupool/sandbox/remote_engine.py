@@ -20,13 +20,13 @@ _LDD_LINE = re.compile(r"^\s*(\S+) => (not found|/.*?)(?: \(0x\w+\))?$", re.MULT
 
 def checked_engine(folder: Path) -> str:
     """Returns its absolute path."""
-    folder, files = Path(folder).resolve(), (engine.SERVER_PROGRAM, *engine.CLIENT_LIBRARIES)
+    folder, files = Path(folder).resolve(), engine.FILES
     if missing := [name for name in files if not (folder / name).is_file()]:
         raise GpupoolError(
             f"{folder} is not a copy of the engine: it has no {', '.join(missing)}. "
             f"Put there what LUPINE's server and client images have in {engine.ROOT}."
         )
-    _dependencies(folder, files)
+    dependencies(folder, files)
     return str(folder)
 
 
@@ -54,12 +54,12 @@ def _add_engine(folder: Path, files: Sequence[str], base_root: Path, root: Path)
         copy_file(folder / name, target := root / engine.ROOT.lstrip("/") / name)
         target.chmod(0o755)  # an archive may have lost the mode
     libraries = Path("usr/lib", architecture().triplet)
-    for name, path in _dependencies(folder, files).items():
+    for name, path in dependencies(folder, files).items():
         if not (base_root / libraries / name).exists():
             copy_file(path, root / libraries / name)
 
 
-def _dependencies(folder: Path, files: Sequence[str]) -> dict[str, Path]:
+def dependencies(folder: Path, files: Sequence[str]) -> dict[str, Path]:
     """Looked for in the folder's lib/, and then on this machine."""
     found = {}
     for file in files:
