@@ -76,6 +76,10 @@ class Pod(ExitStack):
     def state(self):
         return (self.folders.shared / names.STATE_FILE).read_text().strip()
 
+    @property
+    def state_changed_at(self):
+        return (self.folders.shared / names.STATE_FILE).stat().st_mtime
+
     def wait_for_state(self, wanted=names.READY):
         try:
             eventually(lambda: self.state.startswith(wanted), timeout_s=60)

@@ -15,7 +15,6 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from gpupool.remote import names
 from gpupool.tunnel import credentials, gate
 from gpupool.tunnel.credentials import Credentials, Side
 from tests.remote.echoing import (
@@ -28,6 +27,8 @@ from tests.remote.echoing import (
     tls_context,
     wait_for_hang_up,
 )
+from tests.remote.engines import small_engine
+from tests.remote.loopback import TenantPod, short_folder
 from tests.support.waiting import eventually
 
 
@@ -53,6 +54,10 @@ def leaf(folder, side=Side.CLIENT, age=timedelta()):
     keys.create_authority()
     keys.renew_if_due(datetime.now(UTC) - age)
     return keys.leaf_file
+
+
+def pod_with_keys_in(folder):
+    return SimpleNamespace(root=folder, certificate=Credentials(folder, Side.CLIENT).create_authority())
 
 
 def own(folder, tenant, **options):
@@ -134,6 +139,7 @@ def test_the_engine_has_no_port(server):
 
 def test_a_flood_from_strangers_is_bounded_and_lets_the_tenant_in(tunnel, server):
     pid, log_lines, before = server.sidecar.pid, server.log.count("\n"), server.children()
+    proxies = set(children_of(pid))
     starts = (b"", b"\x16\x03\x01\x02\x00", b"\x16", client_hello("engine.gpupool"))
     with ExitStack() as stack:
         flood = [stack.enter_context(server.call()) for _ in range(2 * gate.MOST_WAITING)]
@@ -143,7 +149,7 @@ def test_a_flood_from_strangers_is_bounded_and_lets_the_tenant_in(tunnel, server
         with enter(tunnel[1]) as newcomer:
             assert echoes(newcomer)
         assert len(list(Path(f"/proc/{pid}/fd").iterdir())) < gate.MOST_WAITING + 16
-        assert len(children_of(pid)) <= 4  # the watch, two connections, and the last test's if it lingers
+        assert len(set(children_of(pid)) - proxies) <= 1
     assert len(server.children() - before) == 1
     assert server.log.count("\n") - log_lines < 5
 
@@ -176,29 +182,28 @@ def test_an_unreadable_link_breaks_no_connection(tunnel, server, text):
     tunnel[1].join(server)
 
 
-def test_the_tenant_refuses_another_server(tunnel, tmp_path):
-    server, tenant = tunnel
+def test_the_tenant_refuses_another_server(stunnel, tmp_path):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(leaf(tmp_path, Side.SERVER))
-    with socket.create_server(("127.0.0.2", server.port)) as impostor:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as impostor,
+        short_folder() as folder,
+        TenantPod(folder / "tenant") as tenant,
+    ):
         impostor.settimeout(PATIENCE_S)
-        tenant.trust(server, "127.0.0.2")
+        tenant.open(small_engine(), impostor.getsockname()[1]).trust(pod_with_keys_in(folder), "127.0.0.1")
         with impostor.accept()[0] as connection, pytest.raises(ssl.SSLError, match="ALERT"):
             context.wrap_socket(connection, server_side=True)
-    assert tenant.state != names.READY
-    tenant.join(server)
-    tenant.wait_for_state()
+        tenant.wait_for_state("waiting for the link to node2 (127.0.0.1)")
 
 
 def test_a_new_tenant_shuts_the_old_one_out(tunnel, tmp_path):
     server, tenant = tunnel
     with enter(tenant) as connection:
         assert echoes(connection)
-        certificate = Credentials(tmp_path, Side.CLIENT).create_authority()
-        server.trust(SimpleNamespace(root=tmp_path, certificate=certificate))
+        server.trust(pod_with_keys_in(tmp_path))
         wait_for_hang_up(connection)
     eventually(lambda: gets_through(server, tls_context(leaf(tmp_path)), server.name))
     assert not gets_through(server, tls_context(tenant.folders.keys / "leaf.pem"), server.name)
     tenant.wait_for_state("lost the link to node2")
     tenant.join(server)
-    tenant.wait_for_state()

@@ -1,4 +1,4 @@
-"""What takes many seconds to show. All three are set going first, so that they wait side by side."""
+"""What takes many seconds to show. All are set going first, so that they wait side by side."""
 
 import os
 import subprocess
@@ -41,6 +41,14 @@ def network():
         yield holder.pid, ("nsenter", f"--net=/proc/{holder.pid}/ns/net")
 
 
+def working_connection(tenant):
+    """stunnel closes its port for an instant at each renewal. The engine's client tries again too."""
+    with suppress(ConnectionError):
+        connection = enter(tenant)
+        return connection if echoes(connection) else connection.close()
+    return None
+
+
 def ip(inside, *commands):
     subprocess.run([*inside, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
 
@@ -66,7 +74,7 @@ def cut_link(stunnel):
 @pytest.fixture(scope="module")
 def renewing(stunnel):
     with echoing_tunnel("--lifetime=6") as (server, tenant):
-        connection = eventually(lambda: echoes(each := enter(tenant)) and each)
+        connection = eventually(lambda: working_connection(tenant))
         leaves = [pod.folders.keys / "leaf.pem" for pod in (server, tenant)]
         ends = [x509.load_pem_x509_certificate(each.read_bytes()).not_valid_after_utc for each in leaves]
         with connection:
@@ -96,16 +104,36 @@ def stalled(renewing):
     return lasted_s
 
 
-pytestmark = pytest.mark.usefixtures("cut_link", "stalled")
+@pytest.fixture(scope="module")
+def restarted(stunnel):
+    with echoing_tunnel() as (server, tenant), enter(tenant) as connection:
+        assert echoes(connection)
+        stopped_at = time.time()
+        server.launcher.terminate()
+        server.launcher.wait()
+        server.start_engine()
+        tenant.wait_for_state("lost the link to node2")
+        yield tenant, connection, stopped_at
+
+
+pytestmark = pytest.mark.usefixtures("cut_link", "stalled", "restarted")
 
 
 def test_connections_outlast_the_certificates_that_opened_them(renewing):
     _, tenant, connection, expiry = renewing
     eventually(lambda: datetime.now(UTC).timestamp() > expiry.timestamp() + 1)
     assert echoes(connection)
+    eventually(lambda: working_connection(tenant), timeout_s=30).close()
+    assert "lost" not in tenant.log
+
+
+def test_a_short_loss_is_shown_until_a_probe_must_have_seen_it(restarted):
+    tenant, connection, stopped_at = restarted
+    tenant.wait_for_state()
+    assert tenant.state_changed_at - stopped_at > 2 * names.READINESS_PERIOD_S
+    assert not echoes(connection)
     with enter(tenant) as newcomer:
         assert echoes(newcomer)
-    assert "lost" not in tenant.log
 
 
 def test_a_handshake_that_trickles_is_ended(renewing, stalled):
@@ -119,7 +147,7 @@ def test_a_cut_link_ends_the_connections_at_both_ends(cut_link):
         pytest.skip("network namespaces need root")
     server, tenant, program, cut_at = cut_link
     tenant.wait_for_state("lost the link to node2")
-    assert (tenant.folders.shared / names.STATE_FILE).stat().st_mtime - cut_at < 30
+    assert tenant.state_changed_at - cut_at < 30
     program.wait(30)
     eventually(lambda: not any(map(is_alive, server.children())), timeout_s=30)
     tenant.sidecar.terminate()

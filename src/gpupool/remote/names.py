@@ -33,6 +33,7 @@ ENGINE_SOCKET = "engine.sock"
 READY = "ready"
 
 CERTIFICATE_LIFETIME_S = 24 * 3600
+READINESS_PERIOD_S = 3  # of the tenant's sidecar
 SERVER_PORT = 14832
 # Not 127.0.0.1, which `kubectl port-forward` reaches.
 CLIENT_HOST = "127.71.80.1"

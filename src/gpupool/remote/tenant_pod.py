@@ -114,7 +114,7 @@ def _init_containers(pod: Json, container: Json, settings: RemoteSettings) -> li
     sidecar = own_container(names.TUNNEL_CONTAINER, ["client"], common, settings) | {
         "restartPolicy": "Always",
         "startupProbe": state_probe(period_s=1, failures=PATIENCE_S),
-        "readinessProbe": state_probe(period_s=3, failures=1),
+        "readinessProbe": state_probe(period_s=names.READINESS_PERIOD_S, failures=1),
     }
     return [copier, own_container(names.PREPARE_CONTAINER, ["prepare-client"], common, settings), sidecar]
 

@@ -13,12 +13,14 @@ from pathlib import Path
 
 from gpupool.model.grant import Grant
 from gpupool.remote.link import Link, Peer, client_endpoints
-from gpupool.remote.names import READY
+from gpupool.remote.names import READINESS_PERIOD_S, READY
 from gpupool.tunnel.credentials import Credentials, is_certificate
 from gpupool.tunnel.proxy import Proxy, client_services, write_settings
 
 FIRST_RETRY_S = 0.1
 LONGEST_RETRY_S = 2.0
+# Even a short loss breaks running programs, so a probe must see it. A new program waits for longer than this.
+LOSS_SHOWN_S = 2 * READINESS_PERIOD_S + 1
 
 
 class Leg:
@@ -30,6 +32,7 @@ class Leg:
         self._peer: Peer | None = None
         self._proxy: Proxy | None = None
         self._up = self._was_up = False
+        self._loss_shown_until = 0.0
         self._retry_at, self._retry_s = 0.0, FIRST_RETRY_S
 
     def step(self, peer: Peer | None) -> str | None:
@@ -46,12 +49,13 @@ class Leg:
                 return f"the address or certificate of the server on {self.node} is not valid"
             self._dial(peer)
         if self._up:
-            return None
+            return self.loss
         return self.loss or f"waiting for the link to {self.node} ({peer.address})"
 
     @property
     def loss(self) -> str | None:
-        return f"lost the link to {self.node}" if self._was_up and not self._up else None
+        lost = (self._was_up and not self._up) or time.monotonic() < self._loss_shown_until
+        return f"lost the link to {self.node}" if lost else None
 
     def reload(self) -> None:
         if self._proxy:
@@ -61,6 +65,8 @@ class Leg:
         self._hang_up()
         if self._proxy:
             self._proxy.stop()
+        if self._up:
+            self._loss_shown_until = time.monotonic() + LOSS_SHOWN_S
         self._proxy, self._up = None, False
 
     def _dial(self, peer: Peer) -> None:

@@ -23,8 +23,8 @@ MOST_WAITING = 256
 HELLO_BYTES = 4096
 START_EVERY_S = 0.05
 MOST_HANDSHAKES = 16
-# Each proxy takes under 2 MiB of the container's memory.
-MOST_CONNECTIONS = 80
+# Each proxy takes 2.5 MiB of the container's 192.
+MOST_CONNECTIONS = 48
 REPORT_EVERY_S = 60
 _TLS_HANDSHAKE, _TLS_HEADER_BYTES = b"\x16", 5
 
