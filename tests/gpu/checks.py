@@ -163,6 +163,7 @@ CHECKS = [
     ("lookups-after-init", 40, lookups_after_init),
     *((name, 60, partial(framework, name, {})) for name in ("torch", "cupy", "jax", "triton")),
     ("remote-driver", 60, remote.driver_program),
+    ("remote-runtime", 90, remote.runtime_program),
     ("remote-torch", 120, remote_training),
     ("checkpoint-calls", 40, lambda bench: parking.checkpoint_calls(driver(), bench)),
     *(

@@ -7,7 +7,9 @@ import json
 import math
 import os
 import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from gpupool.simulated_driver import client
@@ -62,6 +64,21 @@ def driver_program(bench):
     require(found["sums"] == "Test PASSED", f"the sums are wrong: {found['sums']}")
     require(found["within"] == "CUDA_SUCCESS", "an allocation within the share failed")
     require(found["past"] == "CUDA_ERROR_OUT_OF_MEMORY", "an allocation past the share was not refused")
+
+
+def runtime_program(bench):
+    """The engine's client answers the CUDA runtime itself, so this works over a simulated driver too."""
+    if not shutil.which("nvcc"):
+        raise SkippedError("nvcc is not installed")
+    variables = open_tunnel(bench)
+    program = Path(bench.enter_context(tempfile.TemporaryDirectory())) / "vector_add"
+    # The simulated driver runs only plain PTX.
+    flags = ["-arch=compute_75", "-Xfatbin=-compress=false"]
+    subprocess.run(["nvcc", *flags, Path(__file__).with_name("vector_add.cu"), "-o", program], check=True)
+    launch = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+    found = bench.measured["program"] = bench.run("-c", launch, program, SHARE_MIB + 1, variables=variables)
+    expected = {"result": "cudaSuccess", "wrong_sums": 0, "past": "cudaErrorMemoryAllocation"}
+    require(found == expected, f"expected {expected}")
 
 
 def training(bench):

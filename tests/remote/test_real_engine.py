@@ -60,7 +60,8 @@ def test_a_pod_on_a_node_with_no_card_adds_vectors_within_its_limit(cluster):  #
         cluster, "far", 1, ["cuda-client", "work"], nodeSelector={"kubernetes.io/hostname": "node3"}
     )
     (uuid,) = legs_of(tenant).values()
-    assert tenant["spec"]["nodeName"] == "node3" and not tenant["spec"].get("hostIPC")
+    assert tenant["spec"]["nodeName"] == "node3"
+    assert not tenant["spec"].get("hostIPC")
     eventually(lambda: "Test PASSED" in cluster.logs("far"))
     assert cards_in(run("cuda-client", "info")) == {uuid: SHARE_MIB}
     assert json.loads(run("python", "-c", NVML)) == {uuid: SHARE_MIB}
