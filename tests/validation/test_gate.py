@@ -62,6 +62,14 @@ async def test_a_node_that_closes_after_the_filter_is_not_bound_to():
     assert "being upgraded" in stage.term.pool.obstacle(stage.term.pool.reservations["uid-tenant"].grant)
 
 
+async def test_a_node_with_no_driver_is_not_blamed_on_its_agent():
+    stage = await Stage(a=1).lead()
+    label(stage, "a", "false", **{"gpupool.io/stage": "Driver"})
+    assert "its driver is not running" in stage.term.pool.readiness.why_no_agent("a")
+    label(stage, "a", "false", **{"gpupool.io/stage": "Agent"})
+    assert stage.term.pool.readiness.why_no_agent("a") == "its agent is not serving"
+
+
 async def test_other_nodes_serve_meanwhile():
     stage = await Stage(a=1, b=1).lead()
     label(stage, "a", "false")

@@ -90,7 +90,7 @@ class Picture:
 
     def closed_reason(self, node: str) -> str | None:
         if not self.agents.is_alive(node):
-            return "its agent is not serving"
+            return self.readiness.why_no_agent(node)
         if node in self._unreadable_grants.values():
             return "a pod there has a Grant that this release cannot read"
         return self.observed.reasons.get(node) or self.readiness.closed_reason(node)

@@ -19,7 +19,12 @@ from gpupool.scheduling.remote import Reach
 VALIDATED_LABEL, CLOSED = f"{GROUP}/validated", "false"
 COMPONENT_LABEL, VALIDATOR = "app.kubernetes.io/component", "validator"
 _UNVALIDATED = "it has not passed validation; see `kubectl get gpunodes`"
-_UPGRADING = "its driver is being upgraded; see `kubectl get gpunodes`"
+# At these stages the agent is not expected to serve.
+_BEFORE_THE_AGENT: dict[str, str] = {
+    Stage.DRIVER: "its driver is not running; see `kubectl get gpunodes`",
+    Stage.TOOLKIT: "its container toolkit is not ready; see `kubectl get gpunodes`",
+    Stage.UPGRADE: "its driver is being upgraded; see `kubectl get gpunodes`",
+}
 
 
 def is_validator(pod: Claim | Metadata, release_namespace: str) -> bool:
@@ -41,10 +46,14 @@ class Readiness:
     def closed_reason(self, node: str) -> str | None:
         return None if self._lifted else self._reasons.get(node)
 
+    def why_no_agent(self, node: str) -> str:
+        reason = self._reasons.get(node, _UNVALIDATED)
+        return "its agent is not serving" if reason == _UNVALIDATED else reason
+
     def node_changed(self, node: Node) -> None:
         name, labels = node.metadata.name, node.metadata.labels
         if labels.get(VALIDATED_LABEL) == CLOSED:
-            self._reasons[name] = _UPGRADING if labels.get(STAGE_LABEL) == Stage.UPGRADE else _UNVALIDATED
+            self._reasons[name] = _BEFORE_THE_AGENT.get(labels.get(STAGE_LABEL, ""), _UNVALIDATED)
         else:
             self.node_removed(node)
 

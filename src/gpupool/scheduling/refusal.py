@@ -44,7 +44,8 @@ def explain(
         return refusal
     left_out = some(f"{node} ({reason})" for node, reason in sorted(closed.items()))
     if refusal.code == "NoGpuNodes":
-        return Refusal("NodesNotServing", f"no GPU node takes pods now: {left_out}. Read the agents' logs.")
+        step = "Run `gpupool doctor --cluster`"
+        return Refusal("NodesNotServing", f"no GPU node takes pods now: {left_out}. {step}.")
     return Refusal(refusal.code, f"{refusal.detail} Not considered: {left_out}.")
 
 
