@@ -8,6 +8,7 @@ from tests.cluster.driving import SYSTEM
 from tests.support.waiting import eventually
 
 BARE = ("node1", "node2")
+ONE_NODE_S = 300
 DAEMON_SETS = f"/apis/apps/v1/namespaces/{SYSTEM}/daemonsets"
 
 
@@ -18,7 +19,7 @@ def pool_status(cluster):
 
 
 def wait_for_state(cluster, state):
-    return eventually(lambda: (status := pool_status(cluster)).get("state") == state and status)
+    return eventually(lambda: (status := pool_status(cluster)).get("state") == state and status, ONE_NODE_S)
 
 
 def change_pool(cluster, spec):

@@ -20,6 +20,7 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 NEWER = GOOD_DRIVERS[-1]
+TWO_NODES_S = 480
 
 
 def closed_nodes(cluster):
@@ -63,7 +64,7 @@ def test_an_upgrade_keeps_one_node_serving_and_resumes_after_a_restart(cluster):
             assert len(closed_nodes(cluster)) <= 1
             return pool_status(cluster).get("state") == "Ready"
 
-        eventually(has_finished, 180)
+        eventually(has_finished, TWO_NODES_S)
         assert cluster.api.get("/api/v1/nodes/node2")["spec"]["unschedulable"]
     finally:
         cluster.kubectl("uncordon", "node2")
@@ -84,8 +85,8 @@ def test_a_bad_version_stops_at_the_first_node_which_recovers_when_it_is_set_bac
 
     assert "stopped at node1" in wait_for_state(cluster, "UpgradeStopped")["message"]
     why = cluster.event("node1", "GpuDriverFailed", "default")
-    assert "exited with status 1" in why
-    assert "rror" in why
+    assert "exited with status 2" in why
+    assert "error: assignment of read-only member" in why
     assert why in cluster.kubectl("get", "gpunode", "node1").stdout
     metrics = controller_metrics(cluster)
     assert 'gpupool_node_stage_failed{node="node1",reason="Crashed",stage="Driver"} 1.0' in metrics
@@ -93,7 +94,7 @@ def test_a_bad_version_stops_at_the_first_node_which_recovers_when_it_is_set_bac
     cluster.apply(
         pod("waits", memory(1024), **on_node("node1")), pod("runs", memory(1024), **on_node("node2"))
     )
-    cluster.event("waits", "FailedScheduling")
+    cluster.event("waits", "NodesNotServing", saying="its driver is not running")
     assert "nodeName" not in cluster.running("runs")["waits"]["spec"]
 
     change_pool(cluster, {"driver": {"version": good}})

@@ -18,6 +18,11 @@ from gpupool.model import stored
 from gpupool.model.pool import PoolSpec
 
 BAD = "590.00"
+FAILED_BUILD = """make: Error 2
+Stopping NVIDIA persistence daemon...
+Unloading NVIDIA driver kernel modules...
+Unmounting NVIDIA driver rootfs...
+"""
 UBUNTU = HostFacts(cards=1, os_id="ubuntu", os_version="24.04")
 WITH_DRIVER = msgspec.structs.replace(UBUNTU, driver_installed=True, driver_loaded=True)
 NO_CARD = msgspec.structs.replace(UBUNTU, cards=0)
@@ -90,7 +95,7 @@ class Machine:
                 assert not self.tenants, "the driver left under a tenant"
                 assert "agent" not in self.pods, "the driver left under the agent"
             if image := images.get(f"gpupool-{part}-{revision}"):
-                status = ended(1, "make: Error 2\n", "lastState") if BAD in image else {"conditions": READY}
+                status = ended(1, FAILED_BUILD, "lastState") if BAD in image else {"conditions": READY}
                 self.pods[part] = own_pod(
                     part, status | {"phase": "Running"}, {"gpupool.io/revision": revision}, image
                 )

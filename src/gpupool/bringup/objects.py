@@ -14,6 +14,8 @@ COMPONENT_LABEL = "app.kubernetes.io/component"
 REVISION_LABEL = f"{GROUP}/revision"
 DRIVER, TOOLKIT, AGENT, PROBE, VALIDATOR = "driver", "toolkit", "agent", "probe", "validator"
 _STUCK = ("ErrImage", "ImagePullBackOff", "InvalidImageName", "CreateContainer", "RunContainerError")
+# NVIDIA's driver image prints these on its way out, after the cause.
+_TIDYING = ("Stopping NVIDIA ", "Stopping NVLink ", "Unloading NVIDIA ", "Unmounting NVIDIA ")
 _LAST_LINES = 3
 _MAX_MESSAGE = 500
 
@@ -216,6 +218,8 @@ def _holds(conditions: tuple[Condition, ...], kind: str) -> bool:
 
 
 def _end_of(log: str) -> str:
-    lines = [" ".join(line.split()) for line in log.splitlines() if line.strip()]
+    lines = [
+        " ".join(line.split()) for line in log.splitlines() if line.strip() and not line.startswith(_TIDYING)
+    ]
     text = " | ".join(lines[-_LAST_LINES:])[-_MAX_MESSAGE:]
     return "".join(each for each in text if each.isprintable())

@@ -27,7 +27,9 @@ def show_report(console: Console, report: Report, cards: Mapping[str, Card]) -> 
             texts = ("" if row else result.node, step.name, _numbers(step, cards))
             verdict = Text(step.state, STYLES[step.state])
             table.add_row(*(Text(printable(text)) for text in texts), verdict, Text(printable(detail)))
-    console.print(table)
+    with console.capture() as padded:
+        console.print(table)
+    console.file.writelines(f"{line.rstrip()}\n" for line in padded.get().splitlines())
     counts = Counter(result.state for result in report.nodes)
     summary = ", ".join(f"{count_of(counts[state], 'node')} {state}" for state in State if counts[state])
     console.print(Text(f"\n{summary}.", "green" if report.ok else "bold red"))

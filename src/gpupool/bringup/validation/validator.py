@@ -49,10 +49,10 @@ class Validator:
         if status.observed:
             return conclude([Step("agent", State.UNTESTED, OBSERVED, "Observed")])
         if not status.ready:
-            cause = status.message or "it has not reported"
+            cause = f"the node's agent is not ready: {status.message or 'it has not reported'}"
             if status.stage in (Stage.DRIVER, Stage.TOOLKIT, Stage.UPGRADE):
                 cause = f"the node is at the stage {status.stage}: {status.stage_message}"
-            return failure("agent", "AgentNotReady", f"the node's agent is not ready: {cause}")
+            return failure("agent", "AgentNotReady", cause)
         if not any(card.healthy for card in status.cards):
             causes = ", ".join(sorted({str(card.unhealthy_reason) for card in status.cards}))
             return failure(

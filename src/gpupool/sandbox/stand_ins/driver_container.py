@@ -94,6 +94,7 @@ def build_and_load(version: str) -> None:
     if BUILD_FAILS.exists():
         print(BUILD_LOG.format(version=version))
         unload()
+        unmount_rootfs()
         sys.exit(2)
     print("Installing NVIDIA driver kernel modules...\nLoading NVIDIA driver kernel modules...")
     if (answer := ask_kernel(f"load {version}")) != "ok":
