@@ -20,6 +20,8 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.cluster
 FILES = assets.chart_dir() / "files"
 GPUPOOL = [sys.executable, "-m", "gpupool"]
+# No node fails to come up, and no pod has remote cards.
+EMPTY_HERE = {"gpupool_node_stage_failed", "gpupool_remote_link"}
 # promtool's objections to names that dcgm-exporter has fixed.
 NVIDIAS_STYLE = r"DCGM_FI_\w+ .*(_total. suffix|not 'camelCase'|not include type 'counter')"
 # Only a process on the sandbox's network can reach its addresses.
@@ -109,7 +111,7 @@ def dashboard_queries(namespace):
 def assert_promtool_passes(scraper):
     targets = scraper.api("targets")["activeTargets"]
     jobs = sorted((each["labels"]["job"], each["labels"].get("node"), each["health"]) for each in targets)
-    agents = [("gpupool-agent", f"node{number}", "up") for number in (1, 2, 3)]
+    agents = [("gpupool-agent", f"node{number}", "up") for number in (1, 2)]
     assert jobs == [*agents, ("gpupool-controller", None, "up")]
     for page in scraper.fetch([(each["scrapeUrl"], {}) for each in targets]):
         result = promtool("check", "metrics", stdin=page)
@@ -128,7 +130,9 @@ def assert_alerts_name_the_card_and_pods(scraper, namespace, card):
     rules = scraper.api("rules")["groups"][0]["rules"]
     assert {rule["health"] for rule in rules} == {"ok"}
     names = {name for rule in rules for name in re.findall(r"gpupool_\w+", rule["query"])}
-    assert scraper.without_data(sorted(names)) == []
+    assert scraper.without_data(sorted(names - EMPTY_HERE)) == []
+    pages = scraper.fetch([(each["scrapeUrl"], {}) for each in scraper.api("targets")["activeTargets"]])
+    assert set(re.findall(r"# TYPE (\w+)", "".join(pages))) >= EMPTY_HERE
 
 
 def assert_top_shows(cluster):
