@@ -12,7 +12,7 @@ from gpupool.sandbox.host import architecture
 from gpupool.sandbox.supply import conda, debian
 from gpupool.sandbox.supply.cache import cached_folder
 
-KUBERNETES_VERSION = "1.34.3"
+KUBERNETES_VERSION = os.environ.get("GPUPOOL_KUBERNETES_VERSION") or "1.34.3"
 KUBERNETES_SPECS = (
     *(f"kubernetes-{part}=={KUBERNETES_VERSION}" for part in ("server", "node", "client")),
     "kubernetes-helm==4.2.0",
