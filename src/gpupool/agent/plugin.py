@@ -23,6 +23,8 @@ POLL_S = 0.05
 # While it is connected there is no hurry: its end closes the connection.
 CONNECTED_POLL_S = 2
 CONNECT_S = 10
+# The kubelet gives up after 30 s, and then shows no reason.
+BEFORE_START_S = 28
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -149,7 +151,11 @@ class DevicePlugin:
 
     async def _pre_start(self, request: wire.DeviceIds, context: Context) -> wire.Empty:
         try:
-            await self._before_start(request.ids)
+            async with asyncio.timeout(BEFORE_START_S):
+                await self._before_start(request.ids)
+        except TimeoutError:
+            reason = "PredecessorStillRunning: others still hold its memory. The kubelet will try again."
+            await context.abort(grpc.StatusCode.UNAVAILABLE, reason)
         except GpupoolError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         return wire.Empty()
