@@ -61,7 +61,8 @@ def lay_out(host, root="", folder=MULTIARCH_DIR):
 
 def write_cdi_spec(host, version=VERSION):
     mounts = f"containerEdits: {{mounts: [{{hostPath: {MULTIARCH_DIR}/libcuda.so.{version}}}]}}"
-    put(host, "/run/cdi/nvidia.yaml", f"kind: nvidia.com/gpu\ndevices: [{{name: GPU-1}}]\n{mounts}")
+    heading = "cdiVersion: 0.5.0\nkind: nvidia.com/gpu"
+    put(host, "/run/cdi/nvidia.yaml", f"{heading}\ndevices: [{{name: GPU-1}}]\n{mounts}")
 
 
 @pytest.fixture(autouse=True)
@@ -87,6 +88,22 @@ def test_debians_absolute_links_are_followed_inside_the_node(tmp_path):
     (tmp_path / MULTIARCH_DIR[1:] / "libnvidia-ml.so.1").symlink_to("/etc/alternatives/nvml")
     assert str(find_driver(tmp_path).library_dir) == f"{MULTIARCH_DIR}/nvidia/current"
 
+    put(tmp_path, f"{MULTIARCH_DIR}/libnvidia-gpucomp.so.{VERSION}")
+    put(tmp_path, "/usr/lib/nvidia/current/nvidia-smi")
+    put(tmp_path, "/usr/bin/x").with_name("nvidia-smi").symlink_to("/usr/lib/nvidia/current/nvidia-smi")
+    mounts = DriverDelivery(find_driver(tmp_path), VERSION, Delivery.AGENT).edits([T4]).mounts
+    sources = {mount.container_path: str(mount.host_path) for mount in mounts}
+    assert sources["/usr/bin/nvidia-smi"] == "/usr/lib/nvidia/current/nvidia-smi"
+    assert f"/usr/lib64/libnvidia-gpucomp.so.{VERSION}" in sources
+
+
+def test_a_driver_root_that_links_to_the_nodes_root_is_not_the_agents_own(tmp_path):
+    lay_out(tmp_path)
+    put(tmp_path, "/run/nvidia/x").with_name("driver").symlink_to("/")
+    (tmp_path / "loop").symlink_to("/loop")
+    assert find_driver(tmp_path, "/run/nvidia/driver").root == PurePosixPath("/")
+    assert find_driver(tmp_path, "/loop") is None
+
 
 @pytest.mark.parametrize(
     ("runtime", "config", "spec_version", "expected"),
@@ -94,6 +111,8 @@ def test_debians_absolute_links_are_followed_inside_the_node(tmp_path):
         ("containerd://2.1.0", "", VERSION, Delivery.CDI),
         ("cri-o://1.31.0", "", VERSION, Delivery.CDI),
         ("containerd://1.7.24", "  enable_cdi = true", VERSION, Delivery.CDI),
+        ("containerd://1.7.1", "enable_cdi = true", VERSION, Delivery.AGENT),
+        ("containerd://1.6.33", "enable_cdi = true", VERSION, Delivery.AGENT),
         ("containerd://1.7.24", "# enable_cdi = true", VERSION, Delivery.AGENT),
         ("containerd://2.1.0", "enable_cdi = false", VERSION, Delivery.AGENT),
         ("containerd://1.7.23-k3s2", "enable_cdi = true", VERSION, Delivery.AGENT),

@@ -1,6 +1,7 @@
 /* Start-up, versions and handles. */
 #include "nvml.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -122,7 +123,7 @@ API nvmlReturn_t nvmlSystemGetNVMLVersion(char *version, unsigned length) {
     return copy_text(text, version, length);
 }
 
-API nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
+API nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
     TRY(check_initialized());
     if (!version)
         return NVML_ERROR_INVALID_ARGUMENT;
@@ -130,8 +131,14 @@ API nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
     return NVML_SUCCESS;
 }
 
-API nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
-    return nvmlSystemGetCudaDriverVersion_v2(version);
+/* The real one asks libcuda, and fails where the loader finds none. */
+API nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    TRY(nvmlSystemGetCudaDriverVersion(version));
+    void *libcuda = dlopen("libcuda.so.1", RTLD_LAZY);
+    if (!libcuda)
+        return NVML_ERROR_LIBRARY_NOT_FOUND;
+    dlclose(libcuda);
+    return NVML_SUCCESS;
 }
 
 API nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {

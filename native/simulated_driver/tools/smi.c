@@ -128,7 +128,7 @@ static void print_processes(nvmlDevice_t device) {
 
 static void print_table(void) {
     int cuda = 0;
-    NVML(nvmlSystemGetCudaDriverVersion_v2, (int *), &cuda);
+    NVML(nvmlSystemGetCudaDriverVersion, (int *), &cuda);
     printf("%s\n| NVIDIA-SMI (simulated by gpupool)     Driver Version: %-14s CUDA Version: %3d.%d |\n%s\n",
            RULE, show(NULL, "driver_version").value, cuda / 1000, cuda % 1000 / 10, RULE);
     printf("| GPU  %-22s %-16s %4s %9s %19s %8s |\n", "Name", "Bus-Id", "Temp", "Power", "Memory-Usage",

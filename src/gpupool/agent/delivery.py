@@ -1,20 +1,17 @@
 """What a container needs in order to use its cards: device nodes, and the driver's files."""
 
-import logging
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path, PurePosixPath
-from typing import Any
 
-import yaml
-
+from gpupool.agent import cdi
 from gpupool.agent.driver_files import (
     CONTROL_DEVICES,
     LIBRARY_DIRS,
     MULTIARCH_DIR,
     OPTIONAL_DEVICES,
+    PROGRAM_DIRS,
     DriverFiles,
 )
 from gpupool.agent.mig.capabilities import capability_nodes
@@ -24,9 +21,6 @@ from gpupool.errors import GpupoolError
 from gpupool.model.names import VISIBLE_DEVICES_VARIABLE
 from gpupool.shim import Mount
 
-log = logging.getLogger(__name__)
-CDI_KIND = "nvidia.com/gpu"
-CDI_DIRS = ("/etc/cdi", "/run/cdi")
 # As a host has it, and as the GPU Operator installs it.
 TOOLKIT_CONFIGS = (
     "/etc/nvidia-container-runtime/config.toml",
@@ -45,6 +39,9 @@ LIBRARIES = {
     "libnvidia-ptxjitcompiler": 1,
     "libnvidia-nvvm": 4,
     "libnvidia-gpucomp": None,
+    "libnvidia-tileiras": None,
+    "libnvidia-pkcs11": None,
+    "libnvidia-pkcs11-openssl3": None,
     "libnvidia-opencl": 1,
     "libnvidia-allocator": 1,
     "libnvidia-cfg": 1,
@@ -53,7 +50,9 @@ LIBRARIES = {
     "libnvcuvid": 1,
     "libcudadebugger": 1,
 }
-OTHER_FILES = ("/usr/bin/nvidia-smi", "/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket")
+# libcuda loads it too, but its name has no driver version.
+OLD_CARDS_COMPILER = "libnvidia-nvvm70.so.4"
+SOCKETS = ("/run/nvidia-persistenced/socket", "/run/nvidia-fabricmanager/socket")
 
 
 @dataclass
@@ -70,12 +69,12 @@ class DriverDelivery:
     driver_version: str
     method: Delivery
     state_dir: Path = Path(AgentSettings().state_dir)
+    runtime: str = ""  # the Node's containerRuntimeVersion
 
     @property
     def library_dirs(self) -> tuple[str, ...]:
         """Where the driver's libraries may be inside a container."""
-        as_on_node = "/" / self.files.library_dir.relative_to(self.files.root)
-        return tuple(dict.fromkeys([*CONTAINER_LIBRARY_DIRS, str(as_on_node)]))
+        return tuple(dict.fromkeys([*CONTAINER_LIBRARY_DIRS, self.files.library_dirs[0]]))
 
     def edits(self, cards: Sequence[CardFacts]) -> Edits:
         # Images bake in "all", so the variable is always set.
@@ -90,7 +89,7 @@ class DriverDelivery:
         if self.method is Delivery.RUNTIME:
             edits.variables[VISIBLE_DEVICES_VARIABLE] = ",".join(card.uuid for card in cards)
         elif self.method is Delivery.CDI and self._cdi_is_current(cards, edits):
-            edits.cdi_devices = [f"{CDI_KIND}={card.uuid}" for card in cards]
+            edits.cdi_devices = [f"{cdi.KIND}={card.uuid}" for card in cards]
         else:
             edits.mounts = list(self._driver_mounts())
             # Triton, and so torch.compile and vLLM, would look in the loader's cache, which nothing updates.
@@ -99,42 +98,44 @@ class DriverDelivery:
 
     def _cdi_is_current(self, cards: Sequence[CardFacts], edits: Edits) -> bool:
         """A spec from before a card was reshaped lacks its instances, or names nodes that are not theirs."""
-        if not any(card.mig_capable for card in cards):
-            return True
         on_node = {
             path for path, source in edits.device_nodes.items() if not source.is_relative_to(self.state_dir)
         }
-        return any(
-            all(card.uuid in spec and _capabilities(spec[card.uuid]) <= on_node for card in cards)
-            for spec in _current_specs(self.files)
-        )
+        listed = cdi.devices(self.files, self.runtime)
+        found = (listed.get(card.uuid) for card in cards)
+        return all(device and device.is_intact and device.card_nodes <= on_node for device in found)
 
     def _driver_mounts(self) -> Iterator[Mount]:
-        for library, major in LIBRARIES.items():
-            versioned = f"{library}.so.{self.driver_version}"
-            source = self.files.library_dir / versioned
-            if not self.files.here(source).exists():
-                continue
-            # With no hook to make links or run ldconfig, the file is mounted under each of its names.
-            names = [versioned, *([f"{library}.so.{major}", f"{library}.so"] if major else [])]
-            for folder in CONTAINER_LIBRARY_DIRS:
-                yield from (Mount(Path(source), f"{folder}/{name}", True) for name in names)
-        for path in OTHER_FILES:
-            source = self.files.root / path.lstrip("/")
-            if self.files.here(source).exists():
+        for library, names in _library_names(self.driver_version).items():
+            if source := self.files.find(self.files.library_dirs, library):
+                for folder in CONTAINER_LIBRARY_DIRS:
+                    yield from (Mount(Path(source), f"{folder}/{name}", True) for name in names)
+        if source := self.files.find(PROGRAM_DIRS, "nvidia-smi"):
+            yield Mount(Path(source), "/usr/bin/nvidia-smi", True)
+        for path in SOCKETS:
+            if source := self.files.find([""], path):
                 yield Mount(Path(source), path, True)
+
+
+def _library_names(driver_version: str) -> dict[str, list[str]]:
+    """With no hook to make links or run ldconfig, each file is mounted under each of its names."""
+    names = {OLD_CARDS_COMPILER: [OLD_CARDS_COMPILER]}
+    for library, major in LIBRARIES.items():
+        versioned = f"{library}.so.{driver_version}"
+        names[versioned] = [versioned, *([f"{library}.so.{major}", f"{library}.so"] if major else [])]
+    return names
 
 
 def choose_method(wanted: Delivery, files: DriverFiles, cards: Sequence[CardFacts], runtime: str) -> Delivery:
     """`runtime` is the Node's containerRuntimeVersion."""
     if wanted is Delivery.AUTO:
-        if _runtime_reads_cdi(files, runtime) and _cdi_covers(files, cards):
+        if _runtime_reads_cdi(files, runtime) and _cdi_covers(files, cards, runtime):
             return Delivery.CDI
         return Delivery.RUNTIME if _nvidia_runtime_serves_tenants(files) else Delivery.AGENT
-    if wanted is Delivery.CDI and not _cdi_covers(files, cards):
+    if wanted is Delivery.CDI and not _cdi_covers(files, cards, runtime):
         raise GpupoolError(
-            f"driverDelivery is cdi, but no current spec in {' or '.join(CDI_DIRS)} has every UUID. "
-            "Run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml` on the node."
+            f"driverDelivery is cdi, but no current spec in {' or '.join(cdi.FOLDERS)} has every UUID. "
+            "Run `nvidia-ctk cdi generate --output=/run/cdi/nvidia.yaml` on the node."
         )
     return wanted
 
@@ -157,57 +158,25 @@ def _switch(config: Path, name: str) -> bool | None:
 
 def _runtime_reads_cdi(files: DriverFiles, runtime: str) -> bool:
     """A runtime with CDI off ignores CDI devices without a word. containerd has it on from 2.0."""
+    if cdi.newest_spec(runtime) is None:
+        return False
     if not runtime.startswith("containerd://"):
-        return runtime.startswith("cri-o://")
+        return True
     configs = RANCHER_CONFIGS if "-k3s" in runtime else ("/etc/containerd/config.toml",)
     switches = (_switch(files.here(config), "enable_cdi") for config in configs)
     stated = next((each for each in switches if each is not None), None)
     return not runtime.startswith("containerd://1.") if stated is None else stated
 
 
-def _cdi_covers(files: DriverFiles, cards: Sequence[CardFacts]) -> bool:
+def _cdi_covers(files: DriverFiles, cards: Sequence[CardFacts], runtime: str) -> bool:
     """Reshaping outdates a spec, and must not close the node. Such a card's containers do without CDI."""
-    for spec in _current_specs(files):
-        from_mig_mode = any(name.startswith("MIG-") for name in spec)
-        reshaped = (card.mig_enabled or (card.mig_capable and from_mig_mode) for card in cards)
-        if all(excused or card.uuid in spec for card, excused in zip(cards, reshaped, strict=True)):
+    listed = cdi.devices(files, runtime)
+    from_mig_mode = any(name.startswith("MIG-") for name in listed)
+
+    def is_covered(card: CardFacts) -> bool:
+        if card.mig_enabled or (card.mig_capable and from_mig_mode):
             return True
-    return False
+        device = listed.get(card.uuid)
+        return device is not None and device.is_intact and device.card_nodes <= {f"/dev/nvidia{card.minor}"}
 
-
-def _current_specs(files: DriverFiles) -> Iterator[dict[str, list[str]]]:
-    """Of each spec: its devices' nodes, by the device's name."""
-    for path in (path for folder in CDI_DIRS for path in sorted(files.here(folder).glob("*"))):
-        try:
-            if path.suffix in (".yaml", ".json") and (
-                devices := _current_devices(files, _parsed(path.read_bytes()))
-            ):
-                yield devices
-        except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError) as error:
-            log.debug("passing over the CDI spec %s: %r", path, error)
-
-
-def _capabilities(paths: Sequence[str]) -> set[str]:
-    return {path for path in paths if path.startswith("/dev/nvidia-caps/")}
-
-
-@lru_cache(maxsize=8)
-def _parsed(content: bytes) -> Any:
-    """The specs are looked at every few seconds, and YAML is slow to parse."""
-    return yaml.safe_load(content)
-
-
-def _current_devices(files: DriverFiles, spec: Any) -> dict[str, list[str]]:
-    """A spec from before a driver upgrade names files that are gone, and fails every container."""
-    if spec["kind"] != CDI_KIND:
-        return {}
-    for mount in spec.get("containerEdits", {}).get("mounts", ()):
-        source = files.here(mount["hostPath"])
-        if not source.is_symlink() and not source.exists():
-            return {}
-    return {
-        str(device["name"]): [
-            node["path"] for node in device.get("containerEdits", {}).get("deviceNodes", ())
-        ]
-        for device in spec["devices"]
-    }
+    return bool(listed) and all(map(is_covered, cards))

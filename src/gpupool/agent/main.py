@@ -91,8 +91,12 @@ class Agent:
         await asyncio.to_thread(files.create_device_nodes)
         files.link_device_nodes()
         driver = await asyncio.to_thread(Driver, files.here(files.nvml))
-        if missing := files.missing_devices():
-            raise DriverError(f"the node lacks /dev/{missing[0]}. Run `nvidia-modprobe -u -c=0` there.")
+        minors = [card.minor for card in await asyncio.to_thread(driver.cards)]
+        await asyncio.to_thread(files.create_device_nodes, minors)
+        if missing := files.missing_devices(minors):
+            raise DriverError(
+                f"the node lacks /dev/{missing[0]}. Run `nvidia-smi` and `nvidia-modprobe -u -c=0` there."
+            )
         machine = Machine(driver, Path(self._settings.state_dir), self._settings.health, strategy_of(node))
         await machine.refresh()
         if not machine.facts:
@@ -124,4 +128,4 @@ class Agent:
     def _delivery(self, files: DriverFiles, node: Node, machine: Machine) -> DriverDelivery:
         runtime = node.status.node_info.container_runtime_version
         method = choose_method(self._settings.driver_delivery, files, list(machine.facts.values()), runtime)
-        return DriverDelivery(files, machine.driver.version, method, Path(self._settings.state_dir))
+        return DriverDelivery(files, machine.driver.version, method, Path(self._settings.state_dir), runtime)

@@ -17,6 +17,11 @@ log = logging.getLogger(__name__)
 FAULT_EVENTS = pynvml.nvmlEventTypeXidCriticalError | pynvml.nvmlEventTypeDoubleBitEccError
 DOUBLE_BIT_ECC_XID = 48
 NO_INSTANCE = 0xFFFFFFFF
+# An IMEX domain joins the memory of several nodes, and pods get no channel to it.
+NOTHING_FOR_THE_CARD = (
+    pynvml.NVML_GPU_RECOVERY_ACTION_NONE,
+    pynvml.NVML_GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN,
+)
 ABSENT = (
     pynvml.NVML_ERROR_NOT_SUPPORTED,
     pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
@@ -100,7 +105,8 @@ class Driver:
                 ctypes.CDLL(str(library))
             pynvml.nvmlInit()
             self.version: str = pynvml.nvmlSystemGetDriverVersion()
-            cuda: int = pynvml.nvmlSystemGetCudaDriverVersion_v2()
+            # The _v2 call loads libcuda, which the agent's container does not have.
+            cuda: int = pynvml.nvmlSystemGetCudaDriverVersion()
         except (OSError, pynvml.NVMLError) as error:
             raise DriverError(
                 f"cannot start NVML: {error}. Check that `nvidia-smi` works on the machine."
@@ -236,7 +242,8 @@ def _standing_fault(handle: Any) -> str | None:
 def _asks_for_recovery(handle: Any) -> bool:
     """Drivers from 570 say whether an earlier Xid still needs acting on."""
     fields = attempt(pynvml.nvmlDeviceGetFieldValues, handle, [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION])
-    return bool(fields and fields[0].nvmlReturn == pynvml.NVML_SUCCESS and fields[0].value.uiVal)
+    is_known = bool(fields) and fields[0].nvmlReturn == pynvml.NVML_SUCCESS
+    return is_known and fields[0].value.uiVal not in NOTHING_FOR_THE_CARD
 
 
 def _memory_by_pid(list_processes: Callable[[Any], Any], handle: Any) -> dict[int, int | None] | None:

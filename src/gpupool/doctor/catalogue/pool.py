@@ -196,7 +196,7 @@ FAULTS = (
         "The node lacks NVIDIA's device files",
         sign="`the node lacks /dev/nvidia-uvm` in the agent's log.",
         cause="The driver makes them only when a program on the host first asks.",
-        fix="Run `nvidia-modprobe -u -c=0` on the node, and at every boot.",
+        fix="Run `nvidia-smi` and `nvidia-modprobe -u -c=0` on the node, and at every boot.",
     ),
 )
 
