@@ -68,7 +68,7 @@ def parse_arguments() -> argparse.Namespace:
         "--cards", type=int, default=4, help="simulated cards, each running one case at a time"
     )
     parser.add_argument(
-        "--rough-nvml", choices=["one_pid", "own_only", "silent"], help="see shim_rough_nvml.c"
+        "--rough-nvml", choices=["one_pid", "own_only", "node_pids", "silent"], help="see shim_rough_nvml.c"
     )
     return parser.parse_args()
 

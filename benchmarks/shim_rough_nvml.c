@@ -3,6 +3,7 @@
  *
  *   ONE_PID   each sample goes wholly to whoever ran at one instant, as NVIDIA's kernel module records it
  *   OWN_ONLY  other processes are not listed, as if hidden by a PID namespace
+ *   NODE_PIDS a container on drivers 535 to 565: ONE_PID, under PIDs that the list of processes lacks
  *   SILENT    there are no utilisation figures at all */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -10,7 +11,7 @@
 
 #include "nvml_abi.h"
 
-enum { ONE_PID, OWN_ONLY, SILENT };
+enum { ONE_PID, OWN_ONLY, NODE_PIDS, SILENT };
 
 #define NEXT(function) ((__typeof__(&function))dlsym(dlopen(BEHIND, RTLD_NOW), #function))
 
@@ -22,8 +23,19 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *device) {
     return NEXT(nvmlDeviceGetHandleByUUID)(uuid, device);
 }
 
-nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count, void *list) {
-    return NEXT(nvmlDeviceGetComputeRunningProcesses_v3)(device, count, list);
+nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory) {
+    return NEXT(nvmlDeviceGetMemoryInfo_v2)(device, memory);
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
+                                                     nvmlProcessInfo_t *list) {
+    nvmlReturn_t result = NEXT(nvmlDeviceGetComputeRunningProcesses_v3)(device, count, list);
+    for (unsigned i = 0; ROUGHNESS == NODE_PIDS && result == NVML_SUCCESS && i < *count; i++)
+        if (list[i].pid == (unsigned)getpid()) {
+            list[0] = list[i];
+            *count = 1;
+        }
+    return result;
 }
 
 nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t device, int type, uint64_t since_us, int *value_type,
@@ -42,9 +54,11 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUti
     unsigned instant = (unsigned)(list[0].timeStamp * UINT64_C(0x9e3779b97f4a7c15) >> 32) % 100, busy = 0;
     nvmlProcessUtilizationSample_t chosen = {0};
     for (unsigned i = 0; i < *count; busy += list[i++].smUtil)
-        if (ROUGHNESS == ONE_PID ? instant - busy < list[i].smUtil : list[i].pid == (unsigned)getpid())
+        if (ROUGHNESS != OWN_ONLY ? instant - busy < list[i].smUtil : list[i].pid == (unsigned)getpid())
             chosen = list[i];
-    if (ROUGHNESS == ONE_PID)
+    if (ROUGHNESS == NODE_PIDS && chosen.pid)
+        chosen.pid += 1 << 22;
+    if (ROUGHNESS != OWN_ONLY)
         chosen.smUtil = busy < 100 ? busy : 100;
     list[0] = chosen;
     *count = chosen.pid != 0;

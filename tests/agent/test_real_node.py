@@ -9,11 +9,13 @@ import pytest
 
 from gpupool.agent.delivery import DriverDelivery
 from gpupool.agent.driver_files import MULTIARCH_DIR, find_driver
+from gpupool.agent.mig.hardware import read_instances
 from gpupool.agent.nvml import Driver
+from gpupool.agent.sensors import Sensors, read_instance_sensors
 from gpupool.agent.settings import Delivery
 from gpupool.simulated_driver import SimulatedMachine
 from tests.agent.test_node_facts import T4, VERSION, lay_out, put
-from tests.simulated_driver.programs import run
+from tests.simulated_driver.programs import Program, run
 from tests.support.nvidia_files import real_drivers
 
 
@@ -44,6 +46,26 @@ def faults_by_recovery_action():
 def test_a_broken_imex_domain_leaves_the_card_in_service(machine):
     faults = run(faults_by_recovery_action, environment=machine.environment)
     assert [action for action, fault in enumerate(faults) if fault is None] == [0, 5]
+
+
+def faults_after_a_loss():
+    driver = Driver()
+    cards = driver.cards()
+    uuids = [each.uuid for each in (*cards, *read_instances(cards[2]))]
+    yield
+    yield [driver.read(uuid).fault for uuid in uuids[:3]], read_instance_sensors(uuids[3], Sensors()).free_mib
+
+
+def test_a_lost_card_does_not_take_the_others_with_it(tmp_path):
+    with (
+        SimulatedMachine(tmp_path, "2xT4,1xH100:7g.80gb") as machine,
+        Program(faults_after_a_loss, environment=machine.environment) as agent,
+    ):
+        agent.step()
+        machine.inject_fault(0, "lost")
+        faults, instance_free_mib = agent.step()
+    assert faults == ["NVML: GPU is lost", None, None]
+    assert instance_free_mib > 70_000
 
 
 def test_the_agent_mounts_each_driver_library_that_nvidias_libcuda_loads(tmp_path):

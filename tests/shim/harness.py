@@ -139,9 +139,9 @@ class Share(ExitStack):
         self.limits = msgspec.structs.replace(self.limits, cards=tuple(cards))
         write_limits(self.folder, self.limits)
 
-    def puppet(self, start=True, **variables):
+    def puppet(self, start=True, runner=(), **variables):
         self._puppet_count += 1
-        puppet = Puppet(self.environment | variables, self.folder / f"stderr-{self._puppet_count}")
+        puppet = Puppet(self.environment | variables, self.folder / f"stderr-{self._puppet_count}", runner)
         self.callback(lambda: puppet.process.returncode is None and puppet.kill())
         if start:
             puppet("cuda.start()")

@@ -34,9 +34,7 @@ def hello(tmp_path):
 @pytest.mark.parametrize("uid", [0, 65534, 1_000_680_000])
 def test_the_limit_holds_for_any_uid_with_no_variable(container, uid):
     assert container.run("/client", 1700, uid=uid) == GRANTED
-    assert (
-        container.run("/client", 1900, uid=uid) == REFUSED
-    )  # with the context, whose PID NVML gives as the node's
+    assert container.run("/client", 1900, uid=uid) == REFUSED  # with the context
 
 
 @pytest.mark.parametrize("library", ["libcuda.so.1", "libcuda.so"])

@@ -21,14 +21,17 @@ pytestmark = pytest.mark.usefixtures("as_root")
 
 def own_pids():
     start()
-    return os.getpid(), list(process_mib()), int(Path("/proc/self").readlink().name)
+    yield os.getpid(), list(process_mib())
 
 
-def test_nvml_reports_the_nodes_pids_inside_a_pid_namespace(own_machine):
-    inside, listed, on_node = run(
-        own_pids, environment=own_machine.environment, prefix=["unshare", "--pid", "--kill-child"]
-    )
-    assert (inside, listed) == (1, [on_node])
+def test_a_pid_namespace_sees_its_own_processes_and_the_node_sees_all(own_machine):
+    options = {"environment": own_machine.environment}
+    with Program(own_pids, **options) as outer:
+        on_node, _ = outer.step()
+        with Program(own_pids, prefix=["unshare", "--pid", "--kill-child"], **options) as inner:
+            assert inner.step() == (1, [1])
+            latest, listed = run(own_pids, **options)
+    assert len(set(listed) - {on_node, latest, 1}) == 1
 
 
 def test_real_nodes_are_known_by_their_numbers(tmp_path):

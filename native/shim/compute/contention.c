@@ -82,7 +82,8 @@ static void add_noise(struct contention *state, const struct activity *activity,
 void contention_observe(int card, const struct activity *activity) {
     struct contention *state = &cards[card];
     int64_t unexplained_ns = activity->busy_ns - activity->own_ns - activity->siblings_ns;
-    bool unlisted_neighbour = is_saturated(activity) && unexplained_ns > activity->length_ns / 10;
+    bool unlisted_neighbour =
+        activity->hides_neighbour || (is_saturated(activity) && unexplained_ns > activity->length_ns / 10);
     state->observed_ns += activity->length_ns;
     state->observed_until_ns = activity->until_ns;
     if (activity->neighbours_ns || unlisted_neighbour)
@@ -125,7 +126,7 @@ void contention_observe_probes(int card) {
     state->probes = state->probes * kept + atomic_exchange(&state->new_probes, 0);
     double own = percent_allowed(card) / 100.0, used = state->taken / (state->probes + IDLE_PROBES_ASSUMED);
     /* A driver that is merely slow with events must not earn a lone process a discount. */
-    state->guessing = state->taken > IDLE_PROBES_ASSUMED && self_has_company(card);
+    state->guessing = state->taken > IDLE_PROBES_ASSUMED && self_company(card) >= COMPANY_LISTED;
     state->stretch = state->guessing ? MIN(used / PROBE_SENSITIVITY, estimate_stretch(1, own)) : 0;
     state->wants_probe = true;
 }

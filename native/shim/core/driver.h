@@ -54,6 +54,7 @@
     X(nvmlDeviceGetComputeRunningProcesses_v3, nvmlDevice_t, unsigned *, nvmlProcessInfo_t *)                \
     X(nvmlDeviceGetHandleByUUID, const char *, nvmlDevice_t *)                                               \
     X(nvmlDeviceGetMemoryInfo, nvmlDevice_t, nvmlMemory_t *)                                                 \
+    X(nvmlDeviceGetMemoryInfo_v2, nvmlDevice_t, nvmlMemory_v2_t *)                                           \
     X(nvmlDeviceGetProcessUtilization, nvmlDevice_t, nvmlProcessUtilizationSample_t *, unsigned *,           \
       unsigned long long)                                                                                    \
     X(nvmlDeviceGetSamples, nvmlDevice_t, int, unsigned long long, int *, unsigned *, void *)                \

@@ -1,5 +1,7 @@
 #include "nvml/activity.h"
 
+#include <unistd.h>
+
 #include "core/ledger.h"
 #include "nvml/self.h"
 
@@ -34,6 +36,19 @@ int64_t activity_period_start_ns(int card, int64_t time_ns) {
         if ((int64_t)samples[i].time_us * US <= time_ns)
             start_ns = MAX(start_ns, (int64_t)samples[i].time_us * US);
     return start_ns ?: time_ns / US * US;
+}
+
+/* Drivers 535 to 565 list a container's processes by their PIDs there, yet keep the node's in the samples.
+ * Taken for a neighbour's, all of our own time would be refunded. */
+static void doubt_names(int card, struct activity *activity) {
+    static bool ever_named;
+    ever_named |= activity->own_ns || activity->siblings_ns;
+    if (ever_named || self_nvml_pid() != (unsigned)getpid())
+        return;
+    enum company company = self_company(card);
+    activity->neighbours_ns = 0;
+    activity->own_ns = company == COMPANY_NONE ? activity->busy_ns : 0;
+    activity->hides_neighbour = company == COMPANY_UNLISTED;
 }
 
 static void split_by_process(int card, struct activity *activity) {
@@ -71,5 +86,6 @@ bool activity_since(int card, int64_t since_ns, struct activity *activity) {
     activity->length_ns = activity->until_ns - since_ns;
     activity->busy_ns = activity->length_ns / 100 * percents / activity->periods;
     split_by_process(card, activity);
+    doubt_names(card, activity);
     return true;
 }

@@ -16,6 +16,7 @@ struct activity {
     int64_t own_ns;        /* put down to this process */
     int64_t siblings_ns;   /* to the tenant's others */
     int64_t neighbours_ns; /* to anyone else */
+    bool hides_neighbour;  /* there is one, whose time cannot be told from ours */
 };
 
 /* On a full card somebody is running at every instant, so all of its time is put down to someone. */

@@ -8,6 +8,7 @@
 #include "core/share.h"
 
 #define PROBE_STEP_BYTES (2 * MIB) /* the driver's page */
+#define SMALLEST_CONTEXT_BYTES (64 * MIB)
 
 enum { MAX_ATTEMPTS = 4, MIN_ROUNDS = 2, MAX_ROUNDS = 12, SPARE_ENTRIES = 64 };
 
@@ -119,10 +120,17 @@ unsigned self_nvml_pid(void) {
     return nvml_pid;
 }
 
-bool self_has_company(int card) {
+enum company self_company(int card) {
     struct process_list list = list_processes(card);
+    uint64_t listed_bytes = 0;
+    for (unsigned i = 0; i < list.count; i++)
+        listed_bytes += MIN(list.entries[i].usedGpuMemory, TOO_MANY_BYTES / MAX_PROCESSES);
     free(list.entries);
-    return list.count > 1;
+    nvmlMemory_v2_t memory = {.version = NVML_VERSION_OF(nvmlMemory_v2_t, 2)};
+    bool known = list.count && driver.nvmlDeviceGetMemoryInfo_v2(self_device(card), &memory) == NVML_SUCCESS;
+    if (known && memory.used > listed_bytes + SMALLEST_CONTEXT_BYTES)
+        return COMPANY_UNLISTED;
+    return list.count > 1 ? COMPANY_LISTED : known ? COMPANY_NONE : COMPANY_UNKNOWN;
 }
 
 bool self_used_bytes(int card, uint64_t *bytes) {

@@ -1,7 +1,8 @@
 /* What the real NVML says of this process.
  *
- * NVML gives the node's PIDs, which a container cannot match with its own. So the process finds its entry
- * by behaviour: it makes and frees a few allocations of random size, and sees whose figure follows. */
+ * Before driver 535 its list has the node's PIDs, which a container cannot match with its own. So the
+ * process finds its entry by behaviour: it makes and frees a few allocations of random size, and sees whose
+ * figure follows. From 535 the list has the container's PIDs, and no process from outside it. */
 #ifndef GPUPOOL_NVML_SELF_H
 #define GPUPOOL_NVML_SELF_H
 
@@ -22,8 +23,10 @@ bool self_tried_to_identify(void);
 /* 0 while unknown. */
 unsigned self_nvml_pid(void);
 
-/* Both are false if NVML cannot say. */
-bool self_has_company(int card);
+/* Who else is on the card. Those whom the list leaves out show by the memory that they hold. */
+enum company { COMPANY_UNKNOWN, COMPANY_NONE, COMPANY_LISTED, COMPANY_UNLISTED };
+enum company self_company(int card);
+/* False if NVML cannot say. */
 bool self_used_bytes(int card, uint64_t *bytes);
 
 #endif

@@ -28,6 +28,7 @@ API bool daemon_create(int file, const char *driver_version, int cuda_version, c
     snprintf(machine->driver_version, sizeof machine->driver_version, "%s", driver_version);
     snprintf(machine->device_folder, sizeof machine->device_folder, "%s", device_folder);
     machine->cuda_version = cuda_version;
+    machine->node_pid_namespace = own_pid_namespace();
     machine->device_nodes = device_nodes;
     machine->offers_cgroup_limits = offers_cgroup_limits;
     machine->sampled_at_ns = clock_ns(CLOCK_MONOTONIC);

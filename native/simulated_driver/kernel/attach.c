@@ -77,6 +77,10 @@ static bool receive_files(int connection) {
     }
     liveness_file = files[1];
     own_process = (int)reply.process;
+    machine_lock();
+    machine->processes[own_process].inner_pid = (uint32_t)getpid();
+    machine->processes[own_process].pid_namespace = own_pid_namespace();
+    machine_unlock();
     return true;
 }
 

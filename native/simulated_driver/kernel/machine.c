@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -111,4 +112,9 @@ void machine_sweep(void) {
     bool processes_changed = sweep_processes();
     if (sweep_shares() || processes_changed)
         recount();
+}
+
+uint64_t own_pid_namespace(void) {
+    struct stat link;
+    return stat("/proc/self/ns/pid", &link) ? 0 : link.st_ino;
 }

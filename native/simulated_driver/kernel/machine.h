@@ -110,7 +110,8 @@ struct card {
 
 struct process {
     bool attached;
-    uint32_t node_pid, cgroup_count;
+    uint32_t node_pid, inner_pid, cgroup_count;
+    uint64_t pid_namespace;                     /* of inner_pid; 0 if unknown */
     bool holds[MAX_CARDS], monitors[MAX_CARDS]; /* since cuInit; since nvmlInit */
     uint32_t contexts[MAX_CARDS], event_sets[MAX_CARDS];
     uint64_t used_bytes[MAX_CARDS], managed_bytes[MAX_CARDS];
@@ -140,6 +141,7 @@ struct machine {
     int cuda_version, card_count, physical_count;
     bool device_nodes, offers_cgroup_limits;
     int process_end, share_end, limit_count; /* no entry at or past these is in use */
+    uint64_t node_pid_namespace;
     uint64_t share_serial, fault_count, sample_count, sampled_at_ns;
     uint32_t fault_signal; /* a futex, raised when a fault comes or goes */
     uint64_t sample_times_us[SAMPLE_HISTORY];
@@ -163,6 +165,7 @@ extern int own_process;
 
 /* machine.c. Functions below that touch the state expect the lock, unless they say otherwise. */
 bool machine_map(int file);
+uint64_t own_pid_namespace(void); /* 0 where there is no /proc; needs no lock */
 void machine_lock(void);
 void machine_unlock(void);
 void machine_sweep(void);

@@ -1,11 +1,26 @@
-/* The processes on a card. Their PIDs are the node's, whichever namespace asks. */
+/* The processes on a card. A container's list holds only its own, under the PIDs that they have there. */
 #include "nvml.h"
 
 #include <stdio.h>
 #include <string.h>
 
+enum { CUDA_OF_DRIVER_570 = 12080 };
+
 static bool has_context(int process, int card) {
     return machine->processes[process].attached && machine->processes[process].contexts[card];
+}
+
+/* 0 for a process that the caller's PID namespace does not hold. */
+static unsigned visible_pid(const struct process *process) {
+    uint64_t callers = machine->processes[own_process].pid_namespace;
+    if (!callers || !machine->node_pid_namespace || callers == machine->node_pid_namespace)
+        return process->node_pid;
+    return process->pid_namespace == callers ? process->inner_pid : 0;
+}
+
+/* Samples keep the node's PID for such a process, and before driver 570 for every process. */
+static unsigned sampled_pid(const struct process *process) {
+    return (machine->cuda_version >= CUDA_OF_DRIVER_570 ? visible_pid(process) : 0) ?: process->node_pid;
 }
 
 static unsigned add_processes(const struct card *card, nvmlProcessInfo_t *list, unsigned count) {
@@ -13,8 +28,8 @@ static unsigned add_processes(const struct card *card, nvmlProcessInfo_t *list, 
     unsigned compute_id = card->instance.exists ? (unsigned)card->instance.id : NOT_A_MIG_INSTANCE;
     for (int index = 0; index < machine->process_end; index++) {
         const struct process *process = &machine->processes[index];
-        if (has_context(index, index_of(card)))
-            list[count++] = (nvmlProcessInfo_t){process->node_pid, process->used_bytes[index_of(card)],
+        if (has_context(index, index_of(card)) && visible_pid(process))
+            list[count++] = (nvmlProcessInfo_t){visible_pid(process), process->used_bytes[index_of(card)],
                                                 gpu_id, compute_id};
     }
     return count;
@@ -73,7 +88,7 @@ PROCESS_LISTS(_v3, nvmlProcessInfo_t)
 /* The mean of the kept samples that are newer than `since_us`. False if the process was idle in all. */
 static bool mean_utilization(int process, int card, uint64_t since_us, nvmlProcessUtilizationSample_t *mean) {
     unsigned sum = 0, count = 0;
-    *mean = (nvmlProcessUtilizationSample_t){.pid = machine->processes[process].node_pid};
+    *mean = (nvmlProcessUtilizationSample_t){.pid = sampled_pid(&machine->processes[process])};
     for (int sample = 0; sample < SAMPLE_HISTORY; sample++) {
         if (machine->sample_times_us[sample] <= since_us)
             continue;

@@ -168,9 +168,12 @@ API nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *handl
     TRY(check_initialized());
     if (!uuid)
         return NVML_ERROR_INVALID_ARGUMENT;
-    for (unsigned index = 0; index < device_count; index++)
-        if (strcasecmp(uuid, machine->cards[devices[index].card].spec.uuid) == 0)
+    for (unsigned index = 0; index < device_count; index++) {
+        const struct card *card = &machine->cards[devices[index].card];
+        /* The real search asks each card in turn, so a lost one hides those after it. */
+        if (card->lost || strcasecmp(uuid, card->spec.uuid) == 0)
             return nvmlDeviceGetHandleByIndex_v2(index, handle);
+    }
     for (struct card *each = machine->cards; each < machine->cards + machine->card_count; each++)
         if (each->instance.exists && strcasecmp(uuid, each->spec.uuid) == 0 && handle_of(parent_of(each)) &&
             may_see_instance(each)) {

@@ -2,7 +2,7 @@
 
 import ctypes
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -126,7 +126,7 @@ class Driver:
     def read(self, uuid: str, parent: Reading | None = None) -> Reading:
         """An instance has the faults of its card, whose reading is `parent`."""
         try:
-            handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            handle = handle_of(uuid)
             used_before = memory_info(handle).used
             computing = _memory_by_pid(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
             drawing = _memory_by_pid(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle)
@@ -150,7 +150,7 @@ class Driver:
                 limits = pynvml.c_nvmlSetMemoryLimits_v1_t(
                     nameSpace=bytes(cgroup), softLimit=0, hardLimit=share.memory_mib * MIB
                 )
-                pynvml.nvmlDeviceSetMemoryLimits_v1(pynvml.nvmlDeviceGetHandleByUUID(share.uuid), limits)
+                pynvml.nvmlDeviceSetMemoryLimits_v1(handle_of(share.uuid), limits)
         except pynvml.NVMLError as error:
             if error.value not in ABSENT:
                 log.warning("the driver does not limit %s: %s", cgroup, error)
@@ -187,10 +187,30 @@ class Driver:
     def _watch(self, uuids: Iterable[str]) -> None:
         self.stop_watching()
         self._events = pynvml.nvmlEventSetCreate()
-        self._watched = {uuid: attempt(pynvml.nvmlDeviceGetHandleByUUID, uuid) for uuid in uuids}
+        self._watched = {uuid: attempt(handle_of, uuid) for uuid in uuids}
         for handle in filter(None, self._watched.values()):
             if supported := attempt(pynvml.nvmlDeviceGetSupportedEventTypes, handle):
                 attempt(pynvml.nvmlDeviceRegisterEvents, handle, supported & FAULT_EVENTS, self._events)
+
+
+def handle_of(uuid: str) -> Any:
+    """NVML's own search fails if any card is lost, and that one must not take the others with it."""
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:
+        for handle in _handles(with_instances=uuid.startswith("MIG-")):
+            if attempt(pynvml.nvmlDeviceGetUUID, handle) == uuid:
+                return handle
+        raise
+
+
+def _handles(*, with_instances: bool) -> Iterator[Any]:
+    indexes = range(attempt(pynvml.nvmlDeviceGetCount) or 0)
+    for card in filter(None, (attempt(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indexes)):
+        yield card
+        for index in range((with_instances and attempt(pynvml.nvmlDeviceGetMaxMigDeviceCount, card)) or 0):
+            if instance := attempt(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index):
+                yield instance
 
 
 def _facts(index: int) -> CardFacts:

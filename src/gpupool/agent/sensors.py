@@ -6,7 +6,7 @@ from typing import Any
 
 import pynvml
 
-from gpupool.agent.nvml import attempt, memory_info
+from gpupool.agent.nvml import attempt, handle_of, memory_info
 from gpupool.model.sizes import MIB
 
 
@@ -35,7 +35,7 @@ class Sensors:
 
 def read_sensors(uuid: str, since_us: int) -> Sensors:
     """`since_us` is the start of the period, on the wall clock."""
-    if (handle := attempt(pynvml.nvmlDeviceGetHandleByUUID, uuid)) is None:
+    if (handle := attempt(handle_of, uuid)) is None:
         return Sensors()
     rates, memory = attempt(pynvml.nvmlDeviceGetUtilizationRates, handle), attempt(memory_info, handle)
     milliwatts = attempt(pynvml.nvmlDeviceGetPowerUsage, handle)
@@ -67,7 +67,7 @@ def read_sensors(uuid: str, since_us: int) -> Sensors:
 
 def read_instance_sensors(uuid: str, card: Sensors) -> Sensors:
     """Its own memory, and its card's other figures. NVML measures no utilisation under MIG."""
-    handle = attempt(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+    handle = attempt(handle_of, uuid)
     memory = attempt(memory_info, handle) if handle else None
     return replace(
         card,

@@ -8,7 +8,7 @@ from typing import Any
 
 import pynvml
 
-from gpupool.agent.nvml import CardFacts, attempt, pci_address
+from gpupool.agent.nvml import CardFacts, attempt, handle_of, pci_address
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 SELF, UNKNOWN = "X", ""
@@ -32,7 +32,7 @@ class Position:
 
 def read_topology(cards: Sequence[CardFacts]) -> dict[str, Position]:
     """By UUID. What NVML does not tell stays unknown."""
-    handles = {card.index: attempt(pynvml.nvmlDeviceGetHandleByUUID, card.uuid) for card in cards}
+    handles = {card.index: attempt(handle_of, card.uuid) for card in cards}
     nvlinks = {index: _nvlink_ends(handle) for index, handle in handles.items()}
 
     def link(card: CardFacts, other: CardFacts) -> str:

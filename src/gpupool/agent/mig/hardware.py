@@ -8,7 +8,7 @@ from typing import Any
 import pynvml
 
 from gpupool.agent.mig.shapes import Part, Profile, Shape, instance_name
-from gpupool.agent.nvml import CardFacts, InstanceFacts, address_of
+from gpupool.agent.nvml import CardFacts, InstanceFacts, address_of, handle_of
 
 # NVML fills a list without being told its length.
 LIST_ROOM = 64
@@ -17,7 +17,7 @@ NO_SUCH_PROFILE = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_INVALID_AR
 
 
 def read_instances(card: CardFacts) -> list[CardFacts]:
-    handle, found = pynvml.nvmlDeviceGetHandleByUUID(card.uuid), []
+    handle, found = handle_of(card.uuid), []
     profiles = {info.id: info for info in _gpu_profiles(handle)}
     for position in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(handle)):
         try:
@@ -32,7 +32,7 @@ def read_instances(card: CardFacts) -> list[CardFacts]:
 
 def read_profiles(uuid: str) -> tuple[Profile, ...]:
     """Older drivers tell none while MIG is off."""
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    handle = handle_of(uuid)
     list_places, place = (
         pynvml.nvmlDeviceGetGpuInstancePossiblePlacements,
         pynvml.c_nvmlGpuInstancePlacement_t,
@@ -52,7 +52,7 @@ def read_profiles(uuid: str) -> tuple[Profile, ...]:
 
 def read_shape(uuid: str, profiles: Iterable[Profile]) -> tuple[Shape, bool]:
     """The card's shape, and whether another mode is waiting for a reset."""
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    handle = handle_of(uuid)
     current, pending = pynvml.nvmlDeviceGetMigMode(handle)
     parts = tuple(
         Part(profile, tuple(slices for _, slices in _compute_instances(instance)))
@@ -63,7 +63,7 @@ def read_shape(uuid: str, profiles: Iterable[Profile]) -> tuple[Shape, bool]:
 
 
 def destroy_instances(uuid: str) -> None:
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    handle = handle_of(uuid)
     for info in _gpu_profiles(handle) if pynvml.nvmlDeviceGetMigMode(handle)[0] else ():
         for instance in _gpu_instances(handle, info.id):
             for compute_instance, _ in _compute_instances(instance):
@@ -73,17 +73,17 @@ def destroy_instances(uuid: str) -> None:
 
 def set_mode(uuid: str, enabled: bool) -> None:
     """The mode may be left pending, which NVML reports apart from the call's own result."""
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    handle = handle_of(uuid)
     if pynvml.nvmlDeviceGetMigMode(handle) == [enabled, enabled]:
         return
     if (activation := pynvml.nvmlDeviceSetMigMode(handle, int(enabled))) != pynvml.NVML_SUCCESS:
         raise pynvml.NVMLError(activation)
-    if pynvml.nvmlDeviceGetMigMode(pynvml.nvmlDeviceGetHandleByUUID(uuid))[0] != enabled:
+    if pynvml.nvmlDeviceGetMigMode(handle_of(uuid))[0] != enabled:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_RESET_REQUIRED)
 
 
 def create_instances(uuid: str, parts: Iterable[Part]) -> None:
-    handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    handle = handle_of(uuid)
     for part in parts:
         place = pynvml.c_nvmlGpuInstancePlacement_t(part.place.start, len(part.place))
         instance = pynvml.nvmlDeviceCreateGpuInstanceWithPlacement(
