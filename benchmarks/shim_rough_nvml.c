@@ -4,6 +4,7 @@
  *   ONE_PID   each sample goes wholly to whoever ran at one instant, as NVIDIA's kernel module records it
  *   OWN_ONLY  other processes are not listed, as if hidden by a PID namespace
  *   NODE_PIDS a container on drivers 535 to 565: ONE_PID, under PIDs that the list of processes lacks
+ *   COARSE    ONE_PID, and a process's memory moves in steps of 32 MiB
  *   SILENT    there are no utilisation figures at all */
 #include <dlfcn.h>
 #include <stdint.h>
@@ -11,7 +12,7 @@
 
 #include "nvml_abi.h"
 
-enum { ONE_PID, OWN_ONLY, NODE_PIDS, SILENT };
+enum { ONE_PID, OWN_ONLY, NODE_PIDS, COARSE, SILENT };
 
 #define NEXT(function) ((__typeof__(&function))dlsym(dlopen(BEHIND, RTLD_NOW), #function))
 
@@ -30,6 +31,8 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *me
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned *count,
                                                      nvmlProcessInfo_t *list) {
     nvmlReturn_t result = NEXT(nvmlDeviceGetComputeRunningProcesses_v3)(device, count, list);
+    for (unsigned i = 0; ROUGHNESS == COARSE && result == NVML_SUCCESS && i < *count; i++)
+        list[i].usedGpuMemory &= ~0ULL << 25;
     for (unsigned i = 0; ROUGHNESS == NODE_PIDS && result == NVML_SUCCESS && i < *count; i++)
         if (list[i].pid == (unsigned)getpid()) {
             list[0] = list[i];

@@ -124,6 +124,12 @@ def test_a_neighbours_time_slices_are_not_charged(new_share, machine, tmp_path, 
     assert 22 < program("load.run('long', 3, warm_up_s=1)") < 38
 
 
+def test_a_process_whose_probes_do_not_show_is_found_by_its_pid(new_share, machine, tmp_path):
+    exact, coarse = new_share(2048), new_share(2048)
+    roughen_nvml(coarse, machine, tmp_path, "COARSE")
+    assert 0 <= coarse.puppet().free_mib() - exact.puppet().free_mib() < 32
+
+
 @pytest.mark.parametrize("lend", [False, True])
 def test_idle_compute_is_lent_only_when_allowed_and_is_taken_back(new_share, lend):
     borrower, owner = start_load(new_share(1024, 10, lend=lend)), start_load(new_share(1024, 90))

@@ -11,6 +11,7 @@
 #define SMALLEST_CONTEXT_BYTES (64 * MIB)
 
 enum { MAX_ATTEMPTS = 4, MIN_ROUNDS = 2, MAX_ROUNDS = 12, SPARE_ENTRIES = 64 };
+enum { FIRST_DRIVER_WITH_OWN_PIDS = 535 };
 
 struct process_list {
     nvmlProcessInfo_t *entries;
@@ -91,6 +92,14 @@ static void narrow(int card, struct process_list *candidates, uint64_t bytes) {
     free(freed.entries);
 }
 
+/* For a driver whose figures do not follow the probes, as when it keeps freed pages. */
+static unsigned own_pid_if_listed(int card) {
+    struct process_list list = list_processes(card);
+    bool listed = bytes_of(list, (unsigned)getpid()) > 0;
+    free(list.entries);
+    return listed && atoi(share.first.driver_version) >= FIRST_DRIVER_WITH_OWN_PIDS ? (unsigned)getpid() : 0;
+}
+
 static unsigned find_own_entry(int card) {
     unsigned seed = (unsigned)now_ns() ^ (unsigned)getpid();
     struct process_list candidates = list_processes(card);
@@ -98,7 +107,7 @@ static unsigned find_own_entry(int card) {
         narrow(card, &candidates, PROBE_STEP_BYTES * (1 + rand_r(&seed) % (PROBE_BYTES / PROBE_STEP_BYTES)));
     unsigned pid = candidates.count == 1 ? candidates.entries[0].pid : 0;
     free(candidates.entries);
-    return pid;
+    return pid ?: own_pid_if_listed(card);
 }
 
 void self_identify(int card) {
