@@ -95,9 +95,9 @@ def test_the_device_nodes_that_a_boot_leaves_out_are_made(tmp_path, monkeypatch,
     makes, ran = {"nvidia-smi": ("nvidiactl", "nvidia3"), "nvidia-modprobe": ("nvidia-uvm",)}, []
 
     def in_chroot(command, **_):
-        ran.append(command[2].name)
+        ran.append(command[2].rpartition("/")[2])
         for node in makes[ran[-1]]:
-            put(command[1], f"/dev/{node}")
+            put(tmp_path, f"/dev/{node}")
 
     monkeypatch.setattr(subprocess, "run", in_chroot)
     for path in (f"{MULTIARCH_DIR}/libnvidia-ml.so.1", "/usr/sbin/nvidia-smi", "/usr/bin/nvidia-modprobe"):

@@ -65,7 +65,8 @@ class DriverFiles:
         minors = tuple(minors)
         for name, *arguments in (("nvidia-smi", "-L"), ("nvidia-modprobe", "-u", "-c=0")):
             if self.missing_devices(minors) and (program := self.find(PROGRAM_DIRS, name)):
-                command = ["chroot", self.here(self.root), "/" / program.relative_to(self.root), *arguments]
+                inside = f"/{program.relative_to(self.root)}"
+                command = ["chroot", str(self.here(self.root)), inside, *arguments]
                 try:
                     subprocess.run(command, check=True, timeout=PROGRAM_TIMEOUT_S, stdout=subprocess.DEVNULL)
                 except (OSError, subprocess.SubprocessError) as error:
