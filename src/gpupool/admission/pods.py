@@ -6,6 +6,7 @@ from gpupool.admission.edits import put, remove
 from gpupool.admission.node_affinity import pin_by_affinity
 from gpupool.admission.remote import with_reach
 from gpupool.admission.set_aside import as_set_aside, with_keys_aside, with_keys_back
+from gpupool.admission.shape import misshapen
 from gpupool.admission.unmetered import with_no_visible_devices
 from gpupool.dialects import nvidia, read_pod
 from gpupool.dialects.pod_view import ContainerView, Json, PodView, dig
@@ -54,6 +55,8 @@ def admit_pod(pod: Json, settings: AdmissionSettings) -> Decision:
 def readmit_pod(pod: Json, previous: Json) -> Decision:
     """For a Pod's file applied again: undoes the return of what admission replaced, which the API server
     would refuse as an edit to an immutable spec. A real edit is left for it to refuse."""
+    if problem := misshapen(pod) or misshapen(previous):
+        return Decision(pod, (problem,))
     pod = put(as_tunnelled(pod, previous), ("spec", "schedulerName"), dig(previous, "spec", "schedulerName"))
     pod = as_set_aside(pod, previous)
     for section in ("initContainers", "containers"):

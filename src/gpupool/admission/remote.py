@@ -2,11 +2,13 @@
 
 from msgspec.structs import replace
 
+from gpupool.admission.shape import misshapen
 from gpupool.dialects import native, orionx
 from gpupool.dialects.pod_view import Json, PodView
 from gpupool.dialects.problems import Code
 from gpupool.model.request import Request
 from gpupool.remote import tenant_pod
+from gpupool.remote.containers import containers_of
 from gpupool.remote.settings import RemoteSettings
 
 
@@ -29,4 +31,8 @@ def _obstacle(request: Request, pod: Json, settings: RemoteSettings) -> str | No
         return "remote cards are off. Set the chart's value remote.enabled to allow them"
     if len(request.containers) > 1:
         return "remote cards serve one container of a pod. Split the pod"
+    if problem := misshapen(pod):
+        return f"it is malformed ({problem.detail})"
+    if not all(each["name"] for each in containers_of(pod)):
+        return "a container has no name"
     return tenant_pod.obstacle(pod, request.containers[0].container, settings)

@@ -10,6 +10,7 @@ from contextlib import suppress
 import msgspec
 
 from gpupool.admission.edits import put, remove
+from gpupool.admission.shape import misshapen
 from gpupool.dialects import DialectSettings, gpu_resource_names, mig
 from gpupool.dialects.pod_view import ContainerView, Json, dig, view_pod
 from gpupool.dialects.problems import Problems
@@ -63,7 +64,7 @@ def as_set_aside(pod: Json, previous: Json) -> Json:
 
 
 def _set_aside(pod: Json, annotated: Json) -> Iterator[tuple[ContainerView, dict[str, str]]]:
-    if isinstance(text := dig(annotated, *_PATH), str):
+    if isinstance(text := dig(annotated, *_PATH), str) and not misshapen(pod):
         with suppress(stored.UnreadableError):
             aside = stored.decode(text, _SetAside).containers
             containers = view_pod(pod, Problems()).containers

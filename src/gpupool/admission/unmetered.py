@@ -2,6 +2,7 @@
 
 from gpupool.admission.decision import Decision
 from gpupool.admission.edits import put
+from gpupool.admission.shape import misshapen
 from gpupool.dialects.pod_view import ContainerView, Json, dig, view_pod
 from gpupool.dialects.problems import Problems
 from gpupool.model.names import DEVICE_RESOURCES, MIG_RESOURCE_PREFIX, VISIBLE_DEVICES_VARIABLE
@@ -9,6 +10,8 @@ from gpupool.model.names import DEVICE_RESOURCES, MIG_RESOURCE_PREFIX, VISIBLE_D
 
 def hide_cards(pod: Json) -> Decision:
     """For a pod that has been through `admit_pod`, or that asks for no GPU."""
+    if problem := misshapen(pod):
+        return Decision(pod, (problem,))
     for container in view_pod(pod, Problems()).containers:
         limits = dig(container.raw, "resources", "limits") or {}
         asked = [resource for resource, amount in limits.items() if amount != "0"]

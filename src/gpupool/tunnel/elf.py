@@ -38,11 +38,13 @@ class Library:
             by_kind = {section.kind: section for section in sections}
             self._dynamic, self._symbols = by_kind[_SHT_DYNAMIC], by_kind[_SHT_DYNSYM]
             self._strings = sections[self._dynamic.link]
-        except (LookupError, struct.error) as error:
+            if any(each.span.stop > len(content) for each in (self._dynamic, self._symbols, self._strings)):
+                raise ValueError("it is cut short")
+            self.needed = self._read_needed()
+        except (LookupError, ValueError, OverflowError, struct.error) as error:
             raise GpupoolError(f"{name} is not a 64-bit shared library.") from error
 
-    @property
-    def needed(self) -> list[str]:
+    def _read_needed(self) -> list[str]:
         strings = self._content[self._strings.span]
         entries = struct.iter_unpack("<qQ", self._content[self._dynamic.span])
         return [strings[at : strings.index(0, at)].decode() for tag, at in entries if tag == _DT_NEEDED]
