@@ -15,6 +15,7 @@ from gpupool.agent.elastic import tenant_socket
 from gpupool.agent.elastic.arbiter import Arbiter, Survey
 from gpupool.agent.elastic.borrower import Member
 from gpupool.agent.elastic.journal import Journal
+from gpupool.agent.elastic.parking import Parking
 from gpupool.agent.settings import ElasticTerms
 from gpupool.agent.tenants import Tenant
 from gpupool.agent.watchdog import Use
@@ -214,6 +215,7 @@ async def test_a_bad_report_ends_its_connection_and_no_other(node, packet):
     node.start()
     bad = node.process("x")
     bad.connection.send(packet)
+    assert (await bad.hear()).startswith(b"refused ")
     assert await bad.hear() == b""
     assert await node.process("x").say(asks=True, from_a_newer_shim=1).hear() == b"go"
 
@@ -222,12 +224,33 @@ async def test_strangers_the_silent_and_a_crowd_are_turned_away(node, monkeypatc
     monkeypatch.setattr(tenant_socket, "MAX_LINKS", 2)
     monkeypatch.setattr(tenant_socket, "FIRST_REPORT_S", 0.1)
     node.start()
-    assert await node.process("x").hear() == b""
+    assert await node.process("x").hear() == b"refused no report came"
     crowd = [node.process("y").say(), node.process("y").say(), node.process("y")]
     monkeypatch.setattr(tenant_socket, "FIRST_REPORT_S", 100)
-    assert await crowd[2].hear() == b""
+    assert b"is for 2 processes" in await crowd[2].hear()
     node.admits = False
-    assert await node.process("x").hear() == b""
+    assert b"of its own tenant" in await node.process("x").hear()
+
+
+async def test_a_process_that_never_reads_is_hung_up_on_and_holds_up_nobody(node):
+    node.start()
+    await node.idle_holder("x")
+    (link,) = node.arbiter._borrowers["x", "main"].socket.links
+    for _ in range(2000):  # more than its socket holds
+        link.order(b"go")
+    await node.until("x", lambda _: not node.arbiter._borrowers["x", "main"].socket.links)
+    node.look()
+    assert await node.process("y").say(asks=True).hear() == b"go"
+
+
+async def test_a_tenant_that_claims_more_than_its_share_does_not_keep_others_from_parking(node):
+    node.start()
+    (await node.idle_holder("x")).say(phase="parking", memory_mib=10**8)
+    liar = node.arbiter._borrowers["x", "main"]
+    await node.until("x", lambda _: liar.parked_mib == 10**8)
+    node.arbiter._parkings["x", "main"] = Parking(liar, time.monotonic(), even_if_busy=False)
+    node.host.shortage = lambda _, under_way: f"{sum(under_way.values())} MiB under way"
+    assert node.arbiter._shortage(node.arbiter._borrowers["y", "main"]) == "600 MiB under way"
 
 
 async def test_a_flood_delays_only_its_sender(node, monkeypatch):

@@ -1,10 +1,10 @@
 """The containers that this machine has served, each with a folder that outlives the agent and a reboot."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpupool.agent.litter import Litter
 from gpupool.files import write_atomically
 from gpupool.model import stored
 from gpupool.model.grant import CardShare, ContainerGrant
@@ -33,6 +33,7 @@ class TenantStore:
     def __init__(self, state_dir: Path) -> None:
         self._root = state_dir / "tenants"
         self._root.mkdir(parents=True, exist_ok=True)
+        self._litter = Litter(state_dir / "litter")
         self._tenants: dict[Key, Tenant] = {}
         for record in self._root.glob(f"*/*/{RECORD}"):
             try:
@@ -63,6 +64,6 @@ class TenantStore:
     def remove(self, uid: str) -> None:
         self._tenants = {key: tenant for key, tenant in self._tenants.items() if tenant.uid != uid}
         try:
-            shutil.rmtree(self._root / uid)
-        except (OSError, RecursionError) as error:
+            self._litter.discard(self._root / uid)
+        except OSError as error:
             log.warning("removing the files of %s: %s", uid, error)

@@ -175,7 +175,7 @@ class Arbiter:
 
     def _shortage(self, borrower: Borrower) -> str | None:
         others = (self._borrowers[key] for key in self._parkings if key != borrower.tenant.key)
-        under_way = {pid: mib for other in others for pid, mib in other.host_mib_by_pid().items()}
+        under_way = {pid: mib for other in others for pid, mib in other.granted_host_mib_by_pid().items()}
         return self._host.shortage(borrower.host_mib_by_pid(), under_way)
 
     def _may_park(self, key: Key) -> bool:

@@ -110,6 +110,15 @@ class Borrower:
             sizes[min(sizes)] += max(0, sum(self._seen.memory_mib_by_uuid.values()) - sum(sizes.values()))
         return sizes
 
+    def granted_host_mib_by_pid(self) -> dict[int, int]:
+        """For judging others, whom a tenant must not keep from parking by claiming more than it can hold."""
+        sizes, left_mib = self.host_mib_by_pid(), sum(share.memory_mib for share in self.tenant.grant.cards)
+        left_mib = max(left_mib, sum(self._seen.memory_mib_by_uuid.values()))
+        for pid, mib in sizes.items():
+            sizes[pid] = min(mib, left_mib)
+            left_mib -= sizes[pid]
+        return sizes
+
     def set_back(self, cause: str | None, until: float) -> None:
         """No parking is tried until then."""
         self._setback = cause, until

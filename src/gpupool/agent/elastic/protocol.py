@@ -42,6 +42,11 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     compute_variable: _Word = ""
 
 
+def refusal(cause: str) -> bytes:
+    """The last packet of a connection. A shim skips it, and dials again."""
+    return f"refused {cause}".encode(errors="replace")[:MAX_PACKET_BYTES]
+
+
 def park_order(most_mib: int, *, even_if_busy: bool) -> bytes:
     """The process declines if it has grown past `most_mib`, for which host memory was found."""
     return f"{'park-now' if even_if_busy else 'park'} {most_mib}".encode()

@@ -12,13 +12,15 @@ from pathlib import Path
 
 import msgspec
 
-from gpupool.agent.elastic.protocol import GO, MAX_PACKET_BYTES, Phase, Report
+from gpupool.agent.elastic.protocol import GO, MAX_PACKET_BYTES, Phase, Report, refusal
+from gpupool.listeners.pace import Pace
 
 log = logging.getLogger(__name__)
 MAX_LINKS = 128
 FIRST_REPORT_S = ANSWER_S = 5
 # Packets and new connections together.
 EVENTS_PER_S, BURST_S = 100, 2
+SO_PASSRIGHTS = 83  # Linux 6.16
 PEER_CREDENTIALS = struct.Struct("iII")
 
 Address = Path | str  # a file, or an abstract name
@@ -102,7 +104,8 @@ class TenantSocket:
         """`is_tenant` judges a peer's PID and UID. Raises OSError."""
         self._is_tenant, self._changed = is_tenant, changed
         self.links: list[Link] = []
-        self._earned_at = 0.0
+        self._events = Pace(EVENTS_PER_S, EVENTS_PER_S * BURST_S)
+        self._queue = asyncio.Lock()
         self._conversations: dict[asyncio.Task[None], socket.socket] = {}
         listener = _listen(address)
         self._accepting = asyncio.create_task(self._accept(listener))
@@ -113,9 +116,9 @@ class TenantSocket:
             task.cancel()
 
     async def _pace(self) -> None:
-        now = time.monotonic()
-        self._earned_at = max(self._earned_at, now - BURST_S) + 1 / EVENTS_PER_S
-        await asyncio.sleep(max(0, self._earned_at - now))
+        async with self._queue:
+            self._events.charge(1)
+            await self._events.wait()
 
     async def _accept(self, listener: socket.socket) -> None:
         while True:
@@ -132,13 +135,13 @@ class TenantSocket:
                 self._conversations[task] = connection
                 task.add_done_callback(lambda done: self._conversations.pop(done).close())
             else:
+                _refuse(connection, f"this socket is for {MAX_LINKS} processes of its own tenant")
                 connection.close()
 
     async def _converse(self, connection: socket.socket, link: Link) -> None:
         self.links.append(link)
         patience_s: float | None = FIRST_REPORT_S
-        # The end of the connection is an empty packet, and so no report either.
-        with suppress(OSError, ValueError, RecursionError):
+        try:
             while True:
                 async with asyncio.timeout(patience_s):
                     packet = await asyncio.get_running_loop().sock_recv(connection, MAX_PACKET_BYTES)
@@ -146,12 +149,23 @@ class TenantSocket:
                 patience_s = None
                 self._changed()
                 await self._pace()
+        # The end of the connection is an empty packet, and so no report either.
+        except (OSError, ValueError, RecursionError) as error:
+            _refuse(connection, str(error) or "no report came")
         self.links.remove(link)
         self._changed()
 
 
+def _refuse(connection: socket.socket, cause: str) -> None:
+    with suppress(OSError):
+        connection.send(refusal(cause))
+
+
 def _listen(address: Address) -> socket.socket:
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+    # A descriptor that a tenant sends is closed by the thread that receives it, and a close can block.
+    with suppress(OSError):
+        listener.setsockopt(socket.SOL_SOCKET, SO_PASSRIGHTS, 0)
     try:
         if isinstance(address, Path):
             _bind_file(listener, address)
