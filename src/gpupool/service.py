@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import resource
 import signal
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -13,9 +12,9 @@ import msgspec
 from aiohttp import web
 
 from gpupool.errors import GpupoolError
+from gpupool.listeners.open_files import allow_many_open_files
 
 T = TypeVar("T")
-OPEN_FILES = 65536
 
 
 def read_settings(path: Path | None, kind: type[T]) -> T:
@@ -31,9 +30,7 @@ def run_until_stopped(
 ) -> None:
     """Runs `main` with an event that SIGTERM and SIGINT set."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # Runtimes may give 1,024 files, which is fewer than the listeners' bounds allow.
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+    allow_many_open_files()
 
     async def run() -> None:
         stopping = asyncio.Event()

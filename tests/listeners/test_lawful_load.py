@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import resource
 
 import pytest
 import uvloop
@@ -11,6 +10,7 @@ from gpupool.admission import AdmissionSettings
 from gpupool.controller import webhook
 from gpupool.controller.extender import extender_app
 from gpupool.listeners import bounds
+from gpupool.listeners.open_files import allow_many_open_files
 from tests.controller.scripted_api import ScriptedApi, start_leader
 from tests.dialects.builders import container, pod_of
 from tests.listeners.served import post
@@ -22,10 +22,8 @@ IN_FLIGHT = 600
 
 @pytest.fixture
 def new_loop():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-    yield uvloop.new_event_loop
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    allow_many_open_files()
+    return uvloop.new_event_loop
 
 
 def review_of(pod):

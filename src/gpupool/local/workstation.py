@@ -13,6 +13,7 @@ from gpupool.agent.machine import Machine
 from gpupool.agent.settings import WatchdogSettings
 from gpupool.agent.tenants import Key, Tenant
 from gpupool.agent.watchdog import Use, Watchdog, measure, memory_maps
+from gpupool.errors import GpupoolError
 from gpupool.local import protocol
 from gpupool.local.claims import read_claims, read_elastic_claims
 from gpupool.local.elastic import survey
@@ -94,6 +95,12 @@ class Workstation:
         self._arbiter.observe(survey(self._pool, began_at, cards, self._tenants, elastic, self._uses))
         for tenant in self._tenants:
             self._ledger.hold(tenant.uid, Grant(node=self._name, containers=(tenant.grant,)))
+
+    def require_own(self, session: Session, share_id: str) -> None:
+        """Anyone can list the shares' names, and the watchdog's verdict goes by them."""
+        for other in self.sessions:
+            if other.tenant and other.tenant.uid == share_id and other.uid != session.uid:
+                raise GpupoolError(f"the share {share_id} is another user's.")
 
     def grant(self, request: Request) -> protocol.Granted | protocol.Refused:
         if grant := fit_on_node(self._ledger, request, self._name, SETTINGS):
