@@ -3,6 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTEST_ARGS ?=
 GPU_TEST_ARGS ?=
+FUZZ_SECONDS ?= 30
 BUNDLE := build/gpu-bundle
 VENDOR = $(BIN)/pip install --quiet --quiet --constraint constraints.txt --no-deps --no-compile --only-binary=:all:
 # Status 5 means that PYTEST_ARGS chose no test of this part.
@@ -20,7 +21,7 @@ SHIM_SANITIZED_TESTS = $(patsubst %,tests/shim/test_%.py,compute limits_file mem
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test-native test-python test-cluster test-cluster-aloud test-bringup test-sandbox test-asan test-tsan
-.PHONY: demo check test test-quick test-sanitizers gpu-test gpu-bundle lint format native dashboards wheel constraints protos clean
+.PHONY: fuzz demo check test test-quick test-sanitizers gpu-test gpu-bundle lint format native dashboards wheel constraints protos clean
 
 demo: native ## Two nodes with simulated cards, running the examples (needs root)
 	@$(BIN)/gpupool demo
@@ -79,6 +80,10 @@ test-asan:
 
 test-tsan:
 	GPUPOOL_SHIM_SANITIZE=thread $(PYTEST) $(SHIM_SANITIZED_TESTS)
+
+fuzz: $(INSTALLED) ## Each parser for FUZZ_SECONDS, guided by coverage. FUZZ_TARGETS chooses some.
+	test -d build/atheris || $(BIN)/pip install --quiet --target build/atheris atheris==3.0.0
+	PYTHONPATH=build/atheris nice -n 19 $(BIN)/python -m tests.fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
