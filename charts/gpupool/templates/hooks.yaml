@@ -63,7 +63,7 @@ Role:
 
 {{- define "gpupool.cleanUp.rules" -}}
 {{ include "gpupool.labelNamespace.rules" . }}
-  - {apiGroups: [""], resources: [pods, configmaps], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, delete]}
 ClusterRole:
@@ -71,7 +71,6 @@ ClusterRole:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [gpupool.io], resources: [gpunodes, gpupools], verbs: [list, delete]}
   - {apiGroups: [gpupool.io], resources: [gpupools/status], verbs: [patch]}
-  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, delete]}
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterrolebindings]
     resourceNames: [gpupool-controller, gpupool-agent]

@@ -82,8 +82,6 @@ class _Sweep:
     async def delete_objects(self) -> None:
         leases = leases_path(self._namespace)
         await self.delete_each("Pod", f"{self._core}/pods", OURS)
-        await self.delete_each("ConfigMap", f"{self._core}/configmaps", OURS)
-        await self.delete_each("RuntimeClass", "/apis/node.k8s.io/v1/runtimeclasses", OURS)
         await self.delete_each("GpuNode", GPU_NODES, "")
         await self.delete_each("Lease", leases, OURS)
         # kube-scheduler makes this one, with no labels.
