@@ -79,8 +79,10 @@ def daemon_sets(cluster):
 
 
 def test_deleted_and_edited_daemon_sets_come_back_under_a_running_tenant(cluster):
-    cluster.apply(pod("tenant", memory(1024), **on_node("node1")))
-    cluster.running("tenant")
+    # With nobody to hold it open, the driver would be unloaded and loaded again.
+    holding = container(memory(1024), command=["cuda-client", "alloc", "64", "--hold", "3600"])
+    cluster.apply(pod("tenant", containers=[holding], **on_node("node1")))
+    assert "SUCCESS" in cluster.logs("tenant")
     before = daemon_sets(cluster)
     driver, toolkit = (next(name for name in before if part in name) for part in ("driver", "toolkit"))
     old_pods = {each["metadata"]["uid"] for part in ("driver", "agent") for each in own_pods(cluster, part)}
