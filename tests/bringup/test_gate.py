@@ -25,6 +25,7 @@ def test_a_node_that_adds_wrongly_takes_no_gpu_pod_until_it_passes(cluster):
     with validators_with(cluster, command=["python", "-c", SUBTRACTING]):
         cluster.kubectl("annotate", "node", "node3", f"{RECORD_ANNOTATION}-")
         eventually(lambda: node_status(cluster, "node3").get("stageMessage", "").startswith("WrongSum: "))
+        assert cluster.api.report()["notes"][0].startswith("node3 is at the stage Validation: WrongSum")
         cluster.apply(impostor, pod("plain", **on_node("node3")))
         cluster.running("plain")
         assert "node3 (it has not passed validation" in cluster.event("impostor", "NodesNotServing")

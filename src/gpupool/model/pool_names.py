@@ -28,3 +28,7 @@ class Stage(StrEnum):
     READY = "Ready"
     UPGRADE = "Upgrade"
     OBSERVED = "Observed"
+
+
+# At these, the stage's message says more of a GPU node than its agent can.
+COMING_UP = (Stage.DRIVER, Stage.TOOLKIT, Stage.VALIDATION, Stage.UPGRADE)

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from gpupool.errors import GpupoolError
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
+from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode, StagedGpuNode
 from gpupool.kube.objects import Lease
 from gpupool.kube.watch import list_all
 from gpupool.overview.join import join_node, live_agents, whole_report
@@ -22,7 +22,7 @@ ALL_LEASES = "/apis/coordination.k8s.io/v1/leases"
 async def read_report(api: ApiClient) -> Report:
     try:
         (nodes, _), (pods, _), leases = await asyncio.gather(
-            list_all(api, GPU_NODES, GpuNode),
+            list_all(api, GPU_NODES, StagedGpuNode),
             list_all(api, objects.PODS, OwnedPod, {"fieldSelector": objects.UNFINISHED}),
             agent_leases(api),
         )

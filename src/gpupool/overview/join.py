@@ -6,10 +6,11 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from gpupool.kube.gpu_nodes import GpuNodeStatus
+from gpupool.kube.gpu_nodes import GpuNodeStatus, StagedStatus
 from gpupool.kube.objects import Lease
 from gpupool.model.card import Card
 from gpupool.model.finding import Finding
+from gpupool.model.pool_names import COMING_UP
 from gpupool.model.usage import NodeUsage
 from gpupool.overview.guests import with_guests_as_tenants
 from gpupool.overview.pods import BoundPod, with_servers_merged
@@ -45,6 +46,8 @@ def join_node(
     current = serving or bool(status and status.observed and alive)
     if status and current and not serving:
         notes.append(f"{name} is another stack's: {status.message}")
+    elif isinstance(status, StagedStatus) and status.stage in COMING_UP:
+        notes.append(f"{name} is at the stage {status.stage}: {status.stage_message}")
     elif status and not serving:
         why = "" if status.observed else status.message
         notes.append(f"{name} takes no GPU pods: {why or 'its agent is silent'}")

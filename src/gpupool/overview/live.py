@@ -14,7 +14,7 @@ import msgspec
 from gpupool.errors import GpupoolError
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode, GpuNodeStatus
+from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode, GpuNodeStatus, StagedGpuNode
 from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.watch import Watch
 from gpupool.model.sizes import count_of
@@ -73,7 +73,9 @@ class LiveView:
         self.measured = asyncio.Event()
 
     async def run(self) -> None:
-        nodes = Watch(self._api, GPU_NODES, GpuNode, changed=self._node_changed, removed=self._node_removed)
+        nodes = Watch(
+            self._api, GPU_NODES, StagedGpuNode, changed=self._node_changed, removed=self._node_removed
+        )
         pods = Watch(
             self._api,
             objects.PODS,

@@ -10,7 +10,7 @@ from gpupool.doctor.catalogue import finding
 from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod, RemoteTenant
 from gpupool.doctor.versions import parse_version
 from gpupool.model.finding import Finding
-from gpupool.model.pool_names import Stage
+from gpupool.model.pool_names import COMING_UP, Stage
 from gpupool.model.sizes import count_of
 
 NAMES_SHOWN = 5
@@ -38,7 +38,7 @@ def _of_node(node: ClusterNode, pods: list[ClusterPod]) -> Iterator[Finding]:
     where = f"at the stage {node.stage}: {node.stage_message}"
     if node.stage_failed and node.stage != Stage.AGENT:
         yield finding("node-bring-up-failed", where)
-    elif node.stage in (Stage.DRIVER, Stage.TOOLKIT, Stage.VALIDATION, Stage.UPGRADE):
+    elif node.stage in COMING_UP:
         yield finding("node-coming-up", where)
     elif node.agent_alive is False:
         yield finding("agent-not-serving", "its agent has not renewed its Lease")
