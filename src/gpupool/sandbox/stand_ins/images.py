@@ -21,7 +21,12 @@ def driver_image(version: str) -> str:
 def publish_stand_ins(python: Sequence[Layer], store: ImageStore) -> None:
     def layer(program: str, *paths: str) -> Layer:
         text = Path(__file__).with_name(program).read_text()
-        return build_layer(lambda root: [write_program(root / path, text) for path in paths], store.blobs)
+
+        def fill(root: Path) -> None:
+            for path in paths:
+                write_program(root / path, text)
+
+        return build_layer(fill, store.blobs)
 
     driver = layer("driver_container.py", "usr/local/bin/nvidia-driver")
     failing = build_layer(lambda root: write_program(root / "drivers/build-fails", ""), store.blobs)
