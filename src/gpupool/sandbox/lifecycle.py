@@ -47,11 +47,13 @@ class Sandbox:
         old_driver: Sequence[str] = (),
         bare: Sequence[str] = (),
         remote_engine: Path | None = None,
+        quick_restarts: bool = False,
     ) -> None:
         """Returns when GPU pods can be scheduled. A sandbox that already runs as asked is kept."""
         plan = make_plan(
             nodes, gpus, nvidia_smi, values, install, driver_memory_limits, old_driver, bare, remote_engine
         )
+        plan = msgspec.structs.replace(plan, quick_restarts=quick_restarts)
         if os.pathsep in str(self.state.folder):
             raise GpupoolError(
                 f"{self.state.folder} cannot go in KUBECONFIG. Set {STATE_VARIABLE} to a path with no colon."
@@ -127,6 +129,29 @@ class Sandbox:
 
         restart_kubelet(self.state, self._node(node))
 
+    def kubelet_killed(self, node: str) -> contextlib.AbstractContextManager[None]:
+        """The block's end starts it again, and does not wait for it."""
+        from gpupool.sandbox.cluster import outages
+
+        return outages.kubelet_killed(self._node(node))
+
+    def api_server_killed(self) -> contextlib.AbstractContextManager[None]:
+        """The block's end starts it again, and does not wait for it."""
+        from gpupool.sandbox.cluster import outages
+
+        return outages.api_server_killed(self._control())
+
+    def link_cut(self, node: str) -> contextlib.AbstractContextManager[None]:
+        """Within the block, the node and its pods reach no other machine."""
+        from gpupool.sandbox.cluster import outages
+
+        return outages.link_cut(self._control(), self._node(node))
+
+    def expire_watches(self) -> None:
+        from gpupool.sandbox.cluster import outages
+
+        outages.expire_watches(self._control())
+
     def open_portal(self, port: int | None = None) -> "PortalAccess":
         """Forwards a port of 127.0.0.1 to the portal, until `down`. By default it finds a free one."""
         from gpupool.sandbox.cluster.portal import open_portal
@@ -159,6 +184,10 @@ class Sandbox:
             raise GpupoolError(
                 f"the sandbox is already up, with {difference}. Run `gpupool sandbox down` first."
             )
+
+    def _control(self) -> Machine:
+        self._running_plan()
+        return Machine(self.state, CONTROL)
 
     def _node(self, name: str) -> "Node":
         from gpupool.sandbox.cluster.startup import nodes_of

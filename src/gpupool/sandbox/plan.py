@@ -21,6 +21,7 @@ class Plan(msgspec.Struct, frozen=True):
     old_driver: tuple[str, ...] = ()  # the nodes whose driver has no checkpoint calls
     bare: tuple[str, ...] = ()  # the nodes that have cards and no driver
     remote_engine: str | None = None  # a folder
+    quick_restarts: bool = False  # the kubelets do not back off from a container that keeps ending
 
     def describe_nodes(self) -> str:
         return ", ".join(f"{name} ({gpus or 'no cards'})" for name, gpus in self.gpus.items())

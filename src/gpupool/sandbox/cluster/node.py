@@ -45,7 +45,7 @@ class Node:
         subject = f"CN=system:node:{self.name},O=system:nodes"
         authority.issue(config, "kubelet", subject, [network.node_address(self.number), self.name])
         authority.issue(config, "kube-proxy", "CN=system:kube-proxy")
-        for path, content in node_config.node_files(self.number).items():
+        for path, content in node_config.node_files(self.number, plan.quick_restarts).items():
             self.machine.write_file(path, content)
         self.machine.write_file("/etc/machine-id", uuid.uuid4().hex + "\n")
         cards = install_cards(parse_cards(self.gpus or "none"), self.name)

@@ -39,6 +39,10 @@ KUBE_PROXY = [
     "--conntrack-tcp-timeout-established=0",
     "--conntrack-tcp-timeout-close-wait=0",
 ]
+QUICK_RESTARTS = {
+    "featureGates": {"KubeletCrashLoopBackOffMax": True},
+    "crashLoopBackOff": {"maxContainerRestartPeriod": "1s"},
+}
 
 
 def kubelet_command(number: int) -> list[str]:
@@ -51,12 +55,12 @@ def kubelet_command(number: int) -> list[str]:
     ]
 
 
-def node_files(number: int) -> dict[str, str | dict[str, object]]:
+def node_files(number: int, quick_restarts: bool) -> dict[str, str | dict[str, object]]:
     return {
         "/etc/containerd/config.toml": CONTAINERD,
         f"{MIRRORS}/_default/hosts.toml": f'server = "{REGISTRY_URL}"\n\n[host]\n',
         "/etc/cni/net.d/10-pods.conflist": _pod_network(number),
-        f"{CONFIG}/kubelet.yaml": _kubelet(),
+        f"{CONFIG}/kubelet.yaml": _kubelet() | (QUICK_RESTARTS if quick_restarts else {}),
     }
 
 

@@ -115,10 +115,10 @@ class Machine:
             lines.append(f"{shlex.join(['/bin/sh', '-c', SUPERVISOR, name, *argv])} >> {name}.log 2>&1 &")
         self.run("\n".join(lines), f"start {', '.join(services)}", access, pass_fds)
 
-    def stop(self, service: str) -> None:
+    def stop(self, service: str, signal: str = "TERM") -> None:
         ended = f"[ -s {service}.exit ]"
         script = f"""cd /var/log
-            {ended} || kill $(cat {service}.pid)
+            {ended} || kill -{signal} $(cat {service}.pid)
             for _ in $(seq 200); do {ended} && exit; sleep 0.05; done
             kill -9 $(cat {service}.pid)
             until {ended}; do sleep 0.05; done"""
