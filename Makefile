@@ -4,6 +4,9 @@ INSTALLED := .venv/installed
 PYTEST_ARGS ?=
 GPU_TEST_ARGS ?=
 FUZZ_SECONDS ?= 30
+SEED ?= 1
+FAULTS ?= 200
+PODS ?= 2000
 BUNDLE := build/gpu-bundle
 VENDOR = $(BIN)/pip install --quiet --quiet --constraint constraints.txt --no-deps --no-compile --only-binary=:all:
 # Status 5 means that PYTEST_ARGS chose no test of this part.
@@ -20,20 +23,20 @@ SHIM_SANITIZED_TESTS = $(patsubst %,tests/shim/test_%.py,compute limits_file mem
 # The tests start Python thousands of times, and each would compile gpupool anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test-native test-python test-cluster test-cluster-aloud test-bringup test-sandbox test-asan test-tsan
-.PHONY: fuzz demo check test test-quick test-sanitizers gpu-test gpu-bundle lint format native dashboards wheel constraints protos clean
+.PHONY: test-native test-python test-cluster test-cluster-aloud test-bringup test-chaos test-sandbox test-asan test-tsan
+.PHONY: fuzz demo chaos check test test-quick test-sanitizers gpu-test gpu-bundle lint format native dashboards wheel constraints protos clean
 
 demo: native ## Two nodes with simulated cards, running the examples (needs root)
 	@$(BIN)/gpupool demo
 
 test: native ## Every test; those that start a cluster need root
-	@$(MAKE) $(SIDE_BY_SIDE) test-cluster test-bringup test-native test-python test-sandbox
+	@$(MAKE) $(SIDE_BY_SIDE) test-cluster test-bringup test-chaos test-native test-python test-sandbox
 
 test-quick: native ## The tests that need no cluster
 	@$(MAKE) $(SIDE_BY_SIDE) test-native test-python
 
 check: native ## Lint, every test and the sanitizers. The longest parts start first.
-	@$(MAKE) $(SIDE_BY_SIDE) --keep-going test-cluster test-bringup lint test-native test-python test-tsan test-sandbox test-asan
+	@$(MAKE) $(SIDE_BY_SIDE) --keep-going test-cluster test-bringup lint test-chaos test-native test-python test-tsan test-sandbox test-asan
 
 test-native:
 	$(PYTEST) -m 'not cluster' $(NATIVE_TESTS)
@@ -51,8 +54,14 @@ test-cluster-aloud:
 test-bringup:
 	GPUPOOL_TEST_SANDBOX=$${GPUPOOL_TEST_SANDBOX:+$$GPUPOOL_TEST_SANDBOX-bringup} $(PYTEST) -m cluster tests/bringup
 
+test-chaos:
+	GPUPOOL_TEST_SANDBOX=$${GPUPOOL_TEST_SANDBOX:+$$GPUPOOL_TEST_SANDBOX-chaos} $(PYTEST) -m cluster tests/chaos
+
 test-sandbox:
-	$(PYTEST) -m cluster --ignore=tests/cluster --ignore=tests/bringup
+	$(PYTEST) -m cluster --ignore=tests/cluster --ignore=tests/bringup --ignore=tests/chaos
+
+chaos: native ## Churn pods on a sandbox while its parts fail (needs root); see docs/faults.md
+	@$(BIN)/python -m tests.chaos --seed $(SEED) --faults $(FAULTS) --pods $(PODS)
 
 gpu-test: | $(BUNDLE) ## On a real card. Needs only the bundle: no network, compiler or .venv
 	@version=$$($(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])'); \

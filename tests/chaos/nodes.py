@@ -1,0 +1,157 @@
+"""Reads a node's runtime, its containers' files and its driver from outside. It asks gpupool nothing."""
+
+import json
+import os
+import re
+import signal
+import stat
+import subprocess
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gpupool.sandbox.isolation.machine import Machine
+from tests.chaos import programs
+from tests.chaos.checks.facts import Ask, Card, Container, Entry, Look
+
+TASKS = "run/containerd/io.containerd.runtime.v2.task/k8s.io"
+SYSTEM = "gpupool-system"
+GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
+
+
+class Node:
+    def __init__(self, sandbox, name):
+        self.name, self._machine = name, Machine(sandbox.state, name)
+        self.root = Path(f"/proc/{self._machine.init_pid()}/root")
+        self._specs, self._driver, self._lock = {}, None, threading.Lock()
+
+    def start(self, nvml):
+        programs.install(self.root, nvml)
+        if (self.root / "dev/nvidiactl").exists():
+            command = self._machine.command([f"{programs.ON_NODE}/cards"])
+            self._driver = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+
+    def stop(self):
+        if self._driver:
+            self._driver.communicate()
+
+    def look(self):
+        """Its containers ran both before and after the driver was asked, and so all at one moment."""
+        with self._lock:
+            before = [each for each in map(self._with_holdings, self._containers(system=False)) if each]
+            cards = self._cards()
+            owners = {pid: self._owner(pid) for card in cards for pid in card.processes}
+            containers = [each for each in before if self._runs(each.pid)]
+            unsettled = self._task_ids() - {each.id for each in containers}  # starting or ending
+            return Look(
+                self.name, cards, containers, {p: o for p, o in owners.items() if o and o not in unsettled}
+            )
+
+    def own_containers(self):
+        """gpupool's."""
+        with self._lock:
+            return self._containers(system=True)
+
+    def footprint(self, container):
+        """Its anonymous memory in MiB and its open files, or None if it has ended."""
+        with suppress(*GONE, TypeError):
+            status = (self._proc(container.pid) / "status").read_text()
+            kib = int(re.search(r"RssAnon:\s+(\d+)", status)[1])
+            return kib / 1024, len(list((self._proc(container.pid) / "fd").iterdir()))
+        return None
+
+    def signal(self, container, number):
+        """Says whether it was there. The PID is the node's, so the process is named by its folder."""
+        with suppress(*GONE):
+            folder = os.open(self._proc(container.pid), os.O_RDONLY)
+            try:
+                signal.pidfd_send_signal(folder, number)
+            finally:
+                os.close(folder)
+            return True
+        return False
+
+    def tenant_folders(self):
+        return [path.name for path in (self.root / "var/lib/gpupool/tenants").glob("*")]
+
+    def journal(self):
+        text = (self.root / programs.JOURNAL_FOLDER.lstrip("/") / "tenants").read_text()
+        lines = (line.split(maxsplit=4) for line in text.split("\n")[:-1])
+        return [Entry(float(at), *rest) for at, *rest in lines]
+
+    def _proc(self, pid):
+        return self.root / "proc" / str(pid)
+
+    def _task_ids(self):
+        return {path.name for path in (self.root / TASKS).iterdir()}
+
+    def _runs(self, pid):
+        """A process that is ending has given up its root."""
+        with suppress(*GONE):
+            return bool((self._proc(pid) / "root").readlink())
+        return False
+
+    def _containers(self, system):
+        known, self._specs = self._specs, {}
+        for task in self._task_ids():
+            with suppress(*GONE, ValueError):
+                self._specs[task] = known.get(task) or self._read_spec(task)
+        return [
+            container
+            for namespace, container in self._specs.values()
+            if container.name and (namespace == SYSTEM) == system and self._runs(container.pid)
+        ]
+
+    def _read_spec(self, task):
+        pid = int((self.root / TASKS / task / "init.pid").read_text())
+        spec = json.loads((self.root / TASKS / task / "config.json").read_text())
+        names = {key.removeprefix("io.kubernetes.cri."): value for key, value in spec["annotations"].items()}
+        ask = Ask.of(dict(each.partition("=")[::2] for each in spec["process"].get("env", ())))
+        devices = [(each["path"], each["minor"]) for each in spec["linux"].get("devices", ())]
+        who = names["sandbox-uid"], names["sandbox-name"], names.get("container-name", "")
+        return names["sandbox-namespace"], _with_devices(Container(task, pid, *who, ask), devices)
+
+    def _with_holdings(self, container):
+        """Adds the device nodes that it has beyond its spec, and its limits. None if it is ending."""
+        root = self._proc(container.pid) / "root"
+        try:
+            nodes = [
+                (path, path.stat()) for path in (root / "dev").iterdir() if path.name.startswith("nvidia")
+            ]
+            devices = [(str(path), os.minor(it.st_rdev)) for path, it in nodes if stat.S_ISCHR(it.st_mode)]
+            container = _with_devices(container, devices)
+            if not (root / ".gpupool").exists():
+                return container
+            lines = [line.split() for line in (root / ".gpupool/limits/limits").read_text().splitlines()]
+        except GONE:
+            return container if self._runs(container.pid) else None
+        limits = {line[1]: (int(line[2]), int(line[3])) for line in lines if line[0] == "card"}
+        return replace(container, limits=limits, elastic=any(line[0] == "elastic" for line in lines))
+
+    def _cards(self):
+        if self._driver is None:
+            return []
+        self._driver.stdin.write(b"\n")
+        line = b""
+        while not line.endswith(b"\n"):
+            line += (piece := self._driver.stdout.read(1 << 16))
+            assert piece, f"the reader of {self.name}'s driver has ended"
+        return [
+            Card(**each | {"processes": {int(pid): mib for pid, mib in each["processes"].items()}})
+            for each in json.loads(line)
+        ]
+
+    def _owner(self, pid):
+        with suppress(*GONE):
+            found = re.search(r"/([0-9a-f]{64})$", (self._proc(pid) / "cgroup").read_text(), re.MULTILINE)
+            return self._runs(pid) and (found[1] if found else "no container")
+        return None
+
+
+def _with_devices(container, devices):
+    minors = {minor for path, minor in devices if re.search(r"/nvidia\d+$", path)}
+    capabilities = {Path(path).name for path, _ in devices if "/nvidia-caps/" in path}
+    return replace(
+        container, minors=container.minors | minors, capabilities=container.capabilities | capabilities
+    )
