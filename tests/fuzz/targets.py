@@ -54,7 +54,9 @@ def reviews(data):
         assert response["allowed"] or (response["status"]["message"] and "patch" not in response)
         if "patch" in response:
             operations = json.loads(base64.b64decode(response["patch"]))
-            jsonpatch.apply_patch(json.loads(data)["request"]["object"], operations, in_place=True)
+            jsonpatch.apply_patch(
+                json.loads(data.decode(errors="replace"))["request"]["object"], operations, in_place=True
+            )
 
 
 def quantities(data):
