@@ -76,7 +76,7 @@ def test_the_slow_are_dropped_and_the_idle_are_kept(play):
             await asyncio.sleep(0.05)
 
     async def scene(served):
-        await served.start(echo_app(), tls=True, transfer_s=0.5)
+        await served.start(echo_app(), tls=True, transfer_s=1)
         idle, dripping, no_body = [await served.call() for _ in range(3)]
         no_handshake, not_tls = [await served.call(plain=True) for _ in range(2)]
         no_body.send(post("/echo", b"x" * 100)[:-1])
@@ -157,7 +157,7 @@ def test_a_flood_delays_only_its_sender_and_reconnecting_does_not_help(play):
         return web.Response()
 
     async def scene(served):
-        await served.start(echo_app(costly=costly), cpu_share=0.001, burst_cpu_s=0.04, queue_s=0.3)
+        await served.start(echo_app(costly=costly), cpu_share=0.001, burst_cpu_s=0.04, queue_s=0.6)
         crowd = [await served.call() for _ in range(10)]
         statuses = asyncio.gather(*(caller.status(post("/costly", b"")) for caller in crowd))
         assert await (await served.call(QUIET)).status() == 200

@@ -100,8 +100,10 @@ class Connection(asyncio.Protocol):
         self.stage = Stage.CLOSED
         self._crowd.buffer(self, -self.buffered_bytes)
         self._crowd.leave(self)
-        for pending in filter(None, (self._deadline, self._stall, self.waiter)):
-            pending.cancel()
+        for timer in filter(None, (self._deadline, self._stall)):
+            timer.cancel()
+        if self.waiter:
+            self.waiter.cancel()
         if self._transport:
             self._transport.abort()
 
