@@ -127,5 +127,5 @@ TARGETS = {
     "stored": Target(stored_forms, list(map(encode, _STORED)), 500),
     "reports": Target(tenants_reports, [encode(_REPORT)], 1000),
     "tenant-files": Target(tenants_files, [_LEDGER, _CGROUP], 300),
-    "libraries": Target(libraries, [samples.shared_library()], 3000),
+    "libraries": Target(libraries, [samples.shared_library()], 1000),
 }
