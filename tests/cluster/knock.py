@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpupool.remote import names
 from gpupool.tunnel.credentials import Credentials, Side
-from gpupool.tunnel.proxy import WATCH_NAME
+from gpupool.tunnel.proxy import WATCH, tls_name
 
 KEYS = Path(names.mount_path(names.KEYS_VOLUME))
 ENGINE_PORT = 14833
@@ -26,13 +26,13 @@ def certificate(scratch, *, own=True, age_days=0):
     return credentials.leaf_file
 
 
-def over_tls(address, leaf):
+def over_tls(address, name, leaf):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     if leaf:
         context.load_cert_chain(leaf)
     connection = socket.create_connection((address, names.SERVER_PORT), 60)
-    return context.wrap_socket(connection, server_hostname=WATCH_NAME).recv(64).decode().strip()
+    return context.wrap_socket(connection, server_hostname=name).recv(64).decode().strip()
 
 
 def in_the_clear(address, port):
@@ -49,13 +49,14 @@ def answer(ask, *arguments):
         return "refused"
 
 
-def main(server, tenant):
+def main(server_certificate, server, tenant):
+    name = tls_name(WATCH, server_certificate)  # so that the gate passes it on to be checked
     with tempfile.TemporaryDirectory(dir=KEYS) as scratch:
         answers = {
-            "its own credential": answer(over_tls, server, certificate(scratch)),
-            "an expired one": answer(over_tls, server, certificate(scratch, age_days=2)),
-            "a wrong one": answer(over_tls, server, certificate(scratch, own=False)),
-            "none": answer(over_tls, server, None),
+            "its own credential": answer(over_tls, server, name, certificate(scratch)),
+            "an expired one": answer(over_tls, server, name, certificate(scratch, age_days=2)),
+            "a wrong one": answer(over_tls, server, name, certificate(scratch, own=False)),
+            "none": answer(over_tls, server, name, None),
             "no TLS": answer(in_the_clear, server, names.SERVER_PORT),
             "the engine's port": answer(in_the_clear, server, ENGINE_PORT),
             "the tenant's entrance": answer(in_the_clear, tenant, names.FIRST_CLIENT_PORT),

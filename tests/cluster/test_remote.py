@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from gpupool.remote.containers import certificate_of
 from gpupool.remote.names import SERVER_PORT, TUNNEL_CONTAINER
 from tests.cluster.driving import AGENT, CONTROLLER, SYSTEM, cards_in, grant_of
 from tests.cluster.remote import attach, link_cut, links, node_lost, printed, remote_pod, servers_of
@@ -24,10 +25,10 @@ MODELS = {"node1": "T4", "node2": "A10"}
 UNAVAILABLE = "CUDA_ERROR_DEVICE_UNAVAILABLE"
 
 
-def knock(cluster, name, *targets):
-    addresses = [each["status"]["podIP"] for each in targets]
+def knock(cluster, name, server, tenant):
+    arguments = certificate_of(server), server["status"]["podIP"], tenant["status"]["podIP"]
     return json.loads(
-        cluster.exec(name, "python", "-c", KNOCK, *addresses, container_name=TUNNEL_CONTAINER).stdout
+        cluster.exec(name, "python", "-c", KNOCK, *arguments, container_name=TUNNEL_CONTAINER).stdout
     )
 
 
