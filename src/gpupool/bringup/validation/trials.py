@@ -10,7 +10,7 @@ from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Pod
 from gpupool.model import names, stored
-from gpupool.model.card import Card
+from gpupool.model.card import Card, is_cordoned
 from gpupool.model.request import ContainerRequest
 from gpupool.scheduling.booking import Booking, obstacle
 from gpupool.scheduling.ledger import Ledger
@@ -62,7 +62,7 @@ def _ledger(tenants: Iterable[Pod]) -> Ledger:
 def _why_not(card: Card, cordoned: Collection[str], booked: Booking, whole: bool) -> str | None:
     if not card.healthy:
         return f"out of service ({card.unhealthy_reason})"
-    if card.uuid in cordoned:
+    if is_cordoned(card, cordoned):
         return "cordoned"
     if card.reshaping:
         return "waiting for a new MIG layout"
