@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 
@@ -27,6 +28,7 @@ def node(cluster):
     change_pool(cluster, {"mig": {"strategy": "single"}})
     wait_for_labels(cluster, name, {"mig.config.state": "success", "gpu.memory": "81559"})
     cluster.kubectl("label", "node", name, f"{CONFIG}-")
+    wait_for_labels(cluster, name, {"mig.config.state": None, "mig.strategy": "single"})
 
 
 def reshape(cluster, node, config):
@@ -64,6 +66,11 @@ def test_a_pod_runs_on_an_instance_and_the_card_is_reshaped_after_it_leaves(clus
     wait_for_labels(cluster, node, {"mig-1g.10gb.count": "7", "gpu.count": "1"})
     used = r'DCGM_FI_DEV_FB_USED\{.*GPU_I_PROFILE="1g.10gb",GPU_I_ID="\d+".*pod="mixed"\} 1\d{3}\n'
     eventually(lambda: re.search(used, agent_page(cluster, node, "/metrics")))
+
+    shown = cluster.run(sys.executable, "-m", "gpupool", "status").stdout
+    assert shown.count("MIG 1g.10gb") == 7
+    drain = cluster.run(sys.executable, "-m", "gpupool", "drain", node, "0", "--force", "--dry-run").stdout
+    assert sorted(re.findall(r"evicting pod \S+/(\w+)", drain)) == ["mixed", "single"]
 
     reshape(cluster, node, "all-disabled")
     waiting = f"waits for {cluster.namespace}/mixed, {cluster.namespace}/single"

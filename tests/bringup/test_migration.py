@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 
 from gpupool import assets
+from tests.bringup.pool import wait_for_state
 from tests.cluster.driving import AGENT, CONTROLLER, SYSTEM, container, grant_of, memory, pod
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 
-NODE, GPU, ALIYUN = "node1", "nvidia.com/gpu", "aliyun.com/gpu-mem"
+# The node with a driver of its own, and so with the CDI spec that the other plugin names.
+NODE, GPU, ALIYUN = "node3", "nvidia.com/gpu", "aliyun.com/gpu-mem"
 ON_NODE = {"nodeSelector": {"kubernetes.io/hostname": NODE}}
 PLUGINS = "/var/lib/kubelet/device-plugins"
 # Uses a little of its card, and ends when told to, so that the kubelet starts it again.
@@ -24,21 +26,17 @@ USES_CARD = [
 def set_mode(cluster, mode):
     helm = ("helm", "--namespace", SYSTEM, "upgrade", "gpupool", str(assets.chart_dir()))
     cluster.run(*helm, "--reuse-values", "--force-conflicts", f"--set=migration.mode={mode}")
-    restart_agents(cluster)
+    # All at once, which is quicker than their rolling update.
+    cluster.kubectl("delete", "pods", "-l", AGENT, namespace=SYSTEM)
+    cluster.kubectl("rollout", "status", "daemonset/gpupool-agent", namespace=SYSTEM)
     cluster.kubectl("rollout", "status", "deployment/gpupool-controller", namespace=SYSTEM)
     eventually(lambda: len(cluster.api.items("pods", SYSTEM, labelSelector=CONTROLLER)) == 1)
     cluster.wait_for_webhook()
 
 
-def restart_agents(cluster):
-    """All at once, which is quicker than their rolling update."""
-    cluster.kubectl("delete", "pods", "-l", AGENT, namespace=SYSTEM)
-    cluster.kubectl("rollout", "status", "daemonset/gpupool-agent", namespace=SYSTEM)
-
-
 @pytest.fixture
-def taking_over(cluster):
-    set_mode(cluster, "takeover")
+def observing(cluster):
+    set_mode(cluster, "observe")
     yield cluster
     cluster.empty()
     cluster.kubectl("label", "node", NODE, "gpupool.io/stack-")
@@ -46,6 +44,8 @@ def taking_over(cluster):
     gone = f'{{"{ALIYUN}": null}}'
     patch = f'{{"status": {{"capacity": {gone}, "allocatable": {gone}}}}}'
     cluster.kubectl("patch", "node", NODE, "--subresource=status", "--type=merge", "-p", patch)
+    wait_for_state(cluster, "Ready")
+    eventually(lambda: allocatable(cluster)[GPU] == "1")
 
 
 def other_plugin(cluster, uuid):
@@ -95,8 +95,8 @@ def used_bytes(cluster, name):
     return sum(float(each.rpartition(" ")[2]) for each in lines)
 
 
-def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(taking_over):
-    old, new = taking_over, taking_over.neighbour()
+def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(observing):
+    old, new = observing, observing.neighbour()
     old.kubectl("label", "namespace", new.namespace, "gpupool.io/stack=gpupool")
     (card,) = old.cards(NODE)
     uuid, card_mib = card["uuid"], card["total_memory_mib"]
@@ -106,20 +106,15 @@ def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(taking_over)
     eventually(lambda: allocatable(old).get(ALIYUN) == "14" and allocatable(old)[GPU] == "4")
     old.apply(
         old_pod("sliced", {GPU: 1}),
-        old_pod("hami", {GPU: 1}, {"hami.io/vgpu-devices-allocated": f"{uuid},NVIDIA,2000,60:;"}),
+        old_pod("hami", {GPU: 1}, {"hami.io/vgpu-devices-allocated": f"{uuid},NVIDIA,48000,60:;"}),
         old_pod("aliyun", {ALIYUN: 4}, {"ALIYUN_COM_GPU_MEM_IDX": "0"}),
     )
     for each in old.running("sliced", "hami", "aliyun").values():
         assert each["spec"]["schedulerName"] == "default-scheduler"
         assert not any(key.startswith("gpupool.io/") for key in each["metadata"]["annotations"])
-    assert GPU + ".count" not in old.api.get(f"/api/v1/nodes/{NODE}")["metadata"]["labels"]
-    new.apply(pod("fits", {ALIYUN: 4}, **ON_NODE))
-    assert "observed only" in new.event("fits", "NodesNotServing")
-
-    # The label alone does not take it from a plugin that still runs.
-    old.kubectl("label", "node", NODE, "gpupool.io/stack=gpupool")
-    eventually(lambda: "still serves aliyun.com/gpu-mem, nvidia.com/gpu" in status_of(old)["message"])
-    promised = {"sliced": (card_mib // 4, None), "hami": (2000, 60), "aliyun": (4096, None)}
+    new.apply(pod("unseen", {GPU: 8}))
+    assert new.pods()["unseen"]["spec"]["schedulerName"] == "default-scheduler"
+    promised = {"sliced": (card_mib // 4, None), "hami": (48000, 60), "aliyun": (4096, None)}
     eventually(lambda: tenants(old) == promised)
     eventually(lambda: all(used_bytes(old, name) for name in promised))
     assert "gpupool_unaccounted" not in metrics(old)
@@ -127,13 +122,20 @@ def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(taking_over)
     assert shown.count("other-stack") == 3
     assert "Grant" not in shown
 
+    # Neither the mode nor the label takes it from a plugin that still runs.
+    set_mode(old, "takeover")
+    new.apply(pod("fits", {ALIYUN: 4}, **ON_NODE))
+    assert "observed only" in new.event("fits", "NodesNotServing")
+    old.kubectl("label", "node", NODE, "gpupool.io/stack=gpupool")
+    eventually(lambda: "still serves aliyun.com/gpu-mem, nvidia.com/gpu" in status_of(old)["message"])
+
     # Taken over: what was promised stays booked, though little of it is used.
     old.kubectl("delete", "pod", "plugin")
     new.running("fits")
     assert "4096" in new.logs("fits")
-    restart_agents(old)
+    old.kubectl("delete", "pods", "-l", AGENT, f"--field-selector=spec.nodeName={NODE}", namespace=SYSTEM)
     new.apply(
-        pod("large", memory(4096), **ON_NODE),
+        pod("large", memory(8192), **ON_NODE),
         pod("busy", memory(512) | {"gpupool.io/compute": 50}, **ON_NODE),
     )
     new.event("large", "InsufficientMemory")

@@ -27,7 +27,8 @@ from gpupool.model.sizes import count_of
 log = logging.getLogger(__name__)
 # A pod that was bound just before the node closed has this long to show.
 LINGER_S = 5
-# On a node that is only observed, the other plugin's devices are read this often. Some list one for each MiB.
+# On a node that is only observed, the other plugin's devices are read this often, and when the first
+# pod holds one. Some plugins list a device for each MiB.
 OBSERVE_S = 30
 
 Loop = Callable[[], Coroutine[Any, Any, None]]
@@ -46,6 +47,7 @@ class Custody:
         self._plugin_dir = Path(settings.kubelet_dir) / "device-plugins"
         self._kubelet, self._pods, self._guests, self._clock = kubelet, pods, guests, clock
         self._offered_at = self._needed_at = float("-inf")
+        self._offered_for: set[str] = set()
         self._changed = asyncio.Event()
         # Whether gpupool may change the node. If not, `reason` says why.
         self.serving = self._mode is Migration.NONE
@@ -102,10 +104,14 @@ class Custody:
         """The GPU resources that they serve."""
         if self._mode is Migration.NONE and not held:
             return set()
-        if not ours and self._clock() - self._offered_at < OBSERVE_S:
+        if (
+            not ours
+            and self._guests.resources <= self._offered_for
+            and self._clock() - self._offered_at < OBSERVE_S
+        ):
             return set()
         offered = await self._kubelet.offered()
-        self._offered_at = self._clock()
+        self._offered_at, self._offered_for = self._clock(), self._guests.resources
         others = {key for key in offered if key in self._resources and not self.advertises(key)}
         self._guests.note_replicas(each for key in others for each in offered[key])
         return others
