@@ -30,7 +30,7 @@ class ForgetfulKubelet:
 def test_a_remote_tenant_gets_nothing_and_is_not_mistaken_for_the_next_pod(tmp_path):
     kubelet = ForgetfulKubelet(pod("far", granted=REMOTE, init=["main"], containers=[]))
     tenants = TenantStore(tmp_path)
-    allocator = Allocator(None, kubelet, None, tenants, None, tmp_path, None, DialectSettings())
+    allocator = Allocator(None, kubelet, None, tenants, None, None, None, DialectSettings())
 
     edits = asyncio.run(allocator.allocate(SHARE_RESOURCE, ["slot-0"]))
     assert edits == Edits(variables={"NVIDIA_VISIBLE_DEVICES": "void"})

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 from gpupool.agent.delivery import DriverDelivery, Edits
 from gpupool.agent.enforcer import Enforcer
 from gpupool.agent.identify import Candidate, candidates
 from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.machine import Machine
+from gpupool.agent.shims import Shims
 from gpupool.agent.tenants import Tenant, TenantStore
 from gpupool.dialects import DialectSettings, application_variables
 from gpupool.errors import GpupoolError
@@ -36,12 +36,12 @@ class Allocator:
         machine: Machine,
         tenants: TenantStore,
         enforcer: Enforcer,
-        shim_dir: Path,
+        shims: Shims,
         delivery: DriverDelivery,
         dialects: DialectSettings,
     ) -> None:
         self._api, self._kubelet, self._machine, self._tenants = api, kubelet, machine, tenants
-        self._enforcer, self._shim_dir, self._dialects = enforcer, shim_dir, dialects
+        self._enforcer, self._shims, self._dialects = enforcer, shims, dialects
         self.delivery = delivery
         self._served_lately: set[tuple[str, str]] = set()
         # Containers whose cards are elsewhere are no tenants of this node, so only this remembers them.
@@ -96,6 +96,7 @@ class Allocator:
         cards = {uuid: self._machine.card(uuid) for uuid in self._machine.facts}
         edits = self.delivery.edits([self._machine.facts[share.uuid] for share in container.cards])
         edits.variables |= application_variables(request, grant, container.container, cards, self._dialects)
+        shim_dir, shim_name = self._shims.choose((pod.metadata.uid, container.container))
         tenant = Tenant(
             uid=pod.metadata.uid,
             namespace=pod.metadata.namespace,
@@ -103,12 +104,13 @@ class Allocator:
             grant=container,
             device_ids=tuple(sorted(device_ids)),
             started_with=container.cards[0] if container.elastic else None,
+            shim="" if container.whole else shim_name,
         )
         self._tenants.add(tenant)
         self._served_lately.add(tenant.key)
         if not container.whole:
             limits = self._enforcer.first_limits(tenant, self.delivery)
-            edits.mounts += prepare_tenant(self._tenants.folder(tenant), self._shim_dir, limits)
+            edits.mounts += prepare_tenant(self._tenants.folder(tenant), shim_dir, limits)
         return edits
 
     async def _identify(self, resource: str, count: int) -> Candidate:

@@ -34,6 +34,7 @@ from gpupool.agent.publisher import Node, Publisher
 from gpupool.agent.resizes import Resizes
 from gpupool.agent.selinux import label_tenant_mounts
 from gpupool.agent.settings import AgentSettings
+from gpupool.agent.shims import Shims
 from gpupool.agent.tenants import TenantStore
 from gpupool.agent.topology import pci_attribute
 from gpupool.agent.usage import Look
@@ -43,7 +44,6 @@ from gpupool.kube.gpu_nodes import GpuNodeStatus
 from gpupool.model.card import Card
 from gpupool.model.enforcement import TenantState
 from gpupool.service import background, wait_at_most
-from gpupool.shim import install_shim
 
 log = logging.getLogger(__name__)
 # A look is most of what the agent costs, so while nothing is amiss or changing, every other one is left out.
@@ -78,12 +78,12 @@ class NodeAgent:
             self._pods, kubelet, machine, tenants, self._guests, Path(settings.host_root)
         )
         self.exporter = Exporter(node.metadata.name, machine, tenants)
-        shim_dir = install_shim(state_dir / "shim")
+        self._shims = Shims(state_dir, tenants)
         self._enforcer = Enforcer(settings, machine, tenants, self._pods.with_cards)
         self._turns = NodeTurns(settings, machine, tenants, self._pods, self._events, self._look_again.set)
         self._resizes = Resizes(machine, tenants, self._pods.with_cards, parked_mib=self._turns.parked_mib)
         self.allocator = Allocator(
-            api, kubelet, machine, tenants, self._enforcer, shim_dir, delivery, settings.dialects
+            api, kubelet, machine, tenants, self._enforcer, self._shims, delivery, settings.dialects
         )
         plugin_dir = Path(settings.kubelet_dir) / "device-plugins"
         self._plugins = DevicePlugins(
@@ -123,6 +123,7 @@ class NodeAgent:
             self.exporter.run(),
             self._events.run(),
             self._mig.run(),
+            self._shims.run(),
             self._keep_looking(),
         )
         async with background(self._custody.run(self._plugins.run), *loops):

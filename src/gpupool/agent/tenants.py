@@ -23,6 +23,8 @@ class Tenant(stored.Stored, frozen=True, kw_only=True):
     device_ids: tuple[str, ...] = ()
     # Of an elastic container: the size that its variables name, which no resize changes.
     started_with: CardShare | None = None
+    # Of a share: the folder of its shim. The first release does not say.
+    shim: str = ""
 
     @property
     def key(self) -> Key:
@@ -60,6 +62,12 @@ class TenantStore:
     def uids(self) -> set[str]:
         """From the disk, so that a folder with no usable record is cleaned up too."""
         return {folder.name for folder in self._root.iterdir()}
+
+    def shims(self) -> set[str] | None:
+        """Those that containers have mounted, or None if that cannot be told of one."""
+        recorded = [self._tenants.get((each.parent.name, each.name)) for each in self._root.glob("*/*")]
+        names = {each.shim if each else "" for each in recorded if not (each and each.grant.whole)}
+        return None if "" in names else names
 
     def remove(self, uid: str) -> None:
         self._tenants = {key: tenant for key, tenant in self._tenants.items() if tenant.uid != uid}
