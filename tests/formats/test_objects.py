@@ -20,6 +20,7 @@ from gpupool.controller import certificates
 from gpupool.controller.definitions import REVISION_ANNOTATION
 from gpupool.controller.peers import LABELS, pod_of_holder
 from gpupool.controller.settings import ControllerSettings
+from gpupool.history import locate
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.gpu_pools import GpuPool
@@ -39,7 +40,7 @@ SETTINGS = {
     ("gpupool-pool", "spec.json"): PoolSpec,
     ("gpupool-pool", "site.json"): Site,
 }
-FOR_OTHERS = ("gpupool-dashboard", "gpupool-images", "gpupool-monitoring")
+FOR_OTHERS = ("gpupool-dashboard", "gpupool-images")
 # Of the spec in crds/gpunodes.yaml, by its revision.
 GPU_NODE_DIGESTS = {"2": "4655d486ae37"}
 
@@ -68,7 +69,7 @@ def strict(schema):
 def test_every_kind_and_every_config_map_that_the_code_reads_has_a_sample():
     assert definitions().keys() == READERS.keys() <= {each["kind"] for each in objects(NEWEST)}
     for kind in ("ConfigMap", "Secret"):
-        # Those that only Prometheus, Grafana and people read are left out.
+        # Those that only Grafana and people read are left out.
         ours = {name for other, name in chart() if other == kind and not name.startswith(FOR_OTHERS)}
         assert ours == of_kind(NEWEST, kind).keys(), f"add a sample to {NEWEST}"
 
@@ -118,6 +119,7 @@ def test_settings_and_secrets_are_still_understood(release):
     for (name, key), kind in SETTINGS.items():
         if name in maps:
             msgspec.json.decode(maps[name]["data"][key], type=kind)
+    assert maps[locate.SETTINGS]["data"].keys() <= chart()["ConfigMap", locate.SETTINGS]["data"].keys()
     # The samples keep only the names of the keys.
     secrets, source = of_kind(release, "Secret"), inspect.getsource(certificates)
     assert secrets["gpupool-portal"]["data"].keys() == RANDOM_BYTES.keys()

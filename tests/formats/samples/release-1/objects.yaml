@@ -255,3 +255,11 @@ apiVersion: v1
 kind: Secret
 metadata: {name: gpupool-webhook}
 data: {ca.crt: '', ca.key: ''}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpupool-monitoring
+  namespace: gpupool-system
+  labels: {app.kubernetes.io/instance: gpupool, app.kubernetes.io/managed-by: Helm, app.kubernetes.io/name: gpupool, app.kubernetes.io/version: 0.1.0}
+data: {prometheusUrl: ''}

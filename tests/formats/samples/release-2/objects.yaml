@@ -365,3 +365,11 @@ data:
   apiVersion: apps/v1
   kind: DaemonSet
   metadata: {name: gpupool-driver-0a1b2c3d}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpupool-monitoring
+  namespace: gpupool-system
+  labels: {app.kubernetes.io/instance: gpupool, app.kubernetes.io/managed-by: Helm, app.kubernetes.io/name: gpupool, app.kubernetes.io/version: 0.1.0}
+data: {prometheusUrl: ''}
