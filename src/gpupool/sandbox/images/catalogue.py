@@ -58,8 +58,8 @@ def publish_system_images(binaries: Binaries, store: ImageStore) -> None:
     publish_stand_ins(_python_layers(binaries), store)
 
 
-def publish_gpupool_image(binaries: Binaries, store: ImageStore) -> str:
-    """Returns its tag, which changes when its content does."""
+def publish_gpupool_image(binaries: Binaries, store: ImageStore, package: Path = PACKAGE) -> str:
+    """Returns its tag, which changes when its content does. `package` may be another release's."""
     needed = dependency_closure("gpupool")
 
     def add_dependencies(root: Path) -> None:
@@ -69,7 +69,8 @@ def publish_gpupool_image(binaries: Binaries, store: ImageStore) -> str:
     versions = [(distribution.name, distribution.version) for distribution in needed]
     dependencies = cached_layer("dependencies", (binaries.python, versions), add_dependencies)
     proxy = cached_layer("stunnel", (binaries.base, stunnel.PACKAGE), stunnel.unpack_over_base)
-    layers = [*_python_layers(binaries), proxy, dependencies, build_layer(_add_gpupool, store.blobs)]
+    code = build_layer(lambda root: _add_gpupool(package, root), store.blobs)
+    layers = [*_python_layers(binaries), proxy, dependencies, code]
     image = Image(layers, entrypoint=["gpupool"])
     tag = f"dev-{image.fingerprint}"
     store.publish(f"{GPUPOOL_REPOSITORY}:{tag}", image)
@@ -115,8 +116,8 @@ def _add_cuda_client(root: Path) -> None:
     write_program(root / "usr/local/bin/cuda-client", (PACKAGE / "simulated_driver/client.py").read_text())
 
 
-def _add_gpupool(root: Path) -> None:
+def _add_gpupool(package: Path, root: Path) -> None:
     ignore = shutil.ignore_patterns("__pycache__", "*.partial")
-    shutil.copytree(PACKAGE, root / SITE_PACKAGES / "gpupool", ignore=ignore)
+    shutil.copytree(package, root / SITE_PACKAGES / "gpupool", ignore=ignore)
     compile_bytecode(root)
     write_program(root / "usr/local/bin/gpupool", GPUPOOL_PROGRAM)
