@@ -266,3 +266,12 @@ def test_wrong_use_gets_a_message(desk, arguments, status, expected):
 def test_a_folder_that_others_can_write_is_refused(desk, run_dir):
     run_dir.chmod(0o777)
     assert "writable by you alone" in desk.gpupool("run", "--", "true").stderr
+
+
+def test_shares_that_book_a_whole_card_can_each_be_used_to_the_end(desk):
+    """The driver keeps some of the card for itself, and each context takes some of a share."""
+    half_mib, context_mib = desk.card()["memory_mib"] // 4 * 2, 256
+    for _ in range(2):
+        run = (*GPUPOOL, "run", "--memory", f"{half_mib}Mi", "--", *holding(half_mib - context_mib))
+        assert desk.start(*run).stdout.readline() == "CUDA_SUCCESS\n"
+    assert desk.gpupool("run", "--memory", "300Mi", "--", "true").returncode == 1
