@@ -11,8 +11,10 @@ _POLICIES = {"pack": Policy.PACK, "binpack": Policy.PACK, "spread": Policy.SPREA
 # Whether each value keeps a node for whole cards or for shares; None is both. The first label wins.
 _POOLS: dict[str, dict[str, bool | None]] = {
     f"{GROUP}/pool": {"whole": True, "shared": False, "any": None},
-    "ack.node.gpu.schedule": dict.fromkeys(("default", "topology", "mig"), True)
-    | dict.fromkeys(("cgpu", "core_mem", "share", "mps"), False),
+    "ack.node.gpu.schedule": {
+        **dict.fromkeys(("default", "topology", "mig"), True),
+        **dict.fromkeys(("cgpu", "core_mem", "share", "mps"), False),
+    },
 }
 
 

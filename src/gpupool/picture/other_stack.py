@@ -21,7 +21,8 @@ class ObservedNodes:
         if status.observed:
             self.reasons[name] = status.message.removesuffix(".") or "observed only"
         # An agent that stops says neither, and its Lease may be seen to end a moment later.
-        elif status.ready and self.reasons.pop(name, None):
+        elif status.ready and name in self.reasons:
+            del self.reasons[name]
             self._reopened(name)
 
     def removed(self, node: GpuNode) -> None:
