@@ -60,7 +60,7 @@ test-chaos:
 test-sandbox:
 	$(PYTEST) -m cluster --ignore=tests/cluster --ignore=tests/bringup --ignore=tests/chaos
 
-chaos: native ## Churn pods on a sandbox while its parts fail (needs root); see docs/faults.md
+chaos: native ## Churn pods on a sandbox while its parts fail (needs root); see docs/reference/faults.md
 	@$(BIN)/python -m tests.chaos --seed $(SEED) --faults $(FAULTS) --pods $(PODS)
 
 gpu-test: | $(BUNDLE) ## On a real card. Needs only the bundle: no network, compiler or .venv

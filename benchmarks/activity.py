@@ -1,6 +1,6 @@
 """Cards saved by elastic shares, and the waits that they cost: `python -m benchmarks.activity FOLDER`.
 
-FOLDER holds the trace (see activity_trace.py). docs/oversubscription.md gives the assumptions.
+FOLDER holds the trace (see activity_trace.py). docs/reference/oversubscription.md gives the assumptions.
 """
 
 import argparse

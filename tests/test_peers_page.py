@@ -1,10 +1,10 @@
-"""docs/peers.md names only tests and limits that exist."""
+"""docs/reference/peers.md names only tests and limits that exist."""
 
 import re
 from pathlib import Path
 
 TESTS = Path(__file__).parent
-DOCS = TESTS.parent / "docs"
+DOCS = TESTS.parent / "docs/reference"
 ROWS = re.findall(r"^\| (\d+) \|(.*)\|(.*)\|$", (DOCS / "peers.md").read_text(), re.MULTILINE)
 
 
@@ -17,7 +17,7 @@ def test_each_fault_names_tests_that_exist():
 
 def test_each_limit_leads_to_where_it_is_stated():
     for number, words, _ in ROWS:
-        links = re.findall(r"\]\(([\w-]+\.md)(?:#([\w-]+))?\)", words)
+        links = re.findall(r"\]\(([\w./-]+\.md)(?:#([\w-]+))?\)", words)
         assert links or "**Limit:**" not in words, f"row {number}"
         for page, anchor in links:
             headings = re.findall(r"^#+ (.*)", (DOCS / page).read_text().lower(), re.MULTILINE)

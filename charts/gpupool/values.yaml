@@ -22,7 +22,7 @@ imagePullSecrets: []
 # Set on the agent, and on GPU pods that have none. Usually empty; see docs/install.md.
 runtimeClassName: ""
 
-# The spec of the GpuPool, which brings nodes up. docs/nodes.md lists its other fields.
+# The spec of the GpuPool, which brings nodes up. docs/reference/nodes.md lists its other fields.
 pool:
   driver:
     # Only on nodes that have a card, and no driver from the host or a GPU Operator.
@@ -41,22 +41,22 @@ pool:
     maxParallel: 1
     maxUnavailable: 25%
   mig:
-    # none, single or mixed; see docs/mig.md.
+    # none, single or mixed; see docs/reference/mig.md.
     strategy: single
   validation:
     enabled: true
 
 placement:
-  # priced, pack or spread; see docs/placement.md. A pod's own annotation wins.
+  # priced, pack or spread; see docs/reference/placement.md. A pod's own annotation wins.
   nodePolicy: priced
   cardPolicy: priced
   # Compute left unbooked on a card that has a share with no compute figure.
   computeFloorPercent: 5
-  # A card's elastic shares may add up to this many times what is not reserved; see docs/oversubscription.md.
+  # A card's elastic shares may add up to this many times what is not reserved; see docs/reference/oversubscription.md.
   oversubscriptionRatio: 2
 
 preemption:
-  # By PriorityClass, and to take back a lent guarantee; see docs/teams.md.
+  # By PriorityClass, and to take back a lent guarantee; see docs/reference/teams.md.
   enabled: true
   # Also evict pods of lower priority that hold no card and use gpupool's scheduler, for their CPU and RAM.
   cpuOnlyVictims: false
@@ -72,7 +72,7 @@ limits:
     toleranceMiB: 128
     graceSeconds: 5
 
-# Shares that hold their cards only while in use; see docs/elastic.md.
+# Shares that hold their cards only while in use; see docs/reference/elastic.md.
 elastic:
   # An unused share is lent out after this long.
   idleSeconds: 30
@@ -83,7 +83,7 @@ elastic:
   # Memory that a parking must leave available on the node. Keep it above the kubelet's eviction threshold.
   hostMarginMiB: 1024
 
-# Cards on other nodes; see docs/remote.md.
+# Cards on other nodes; see docs/reference/remote.md.
 remote:
   # The engine stands in for NVIDIA's library, so check NVIDIA's licence terms first.
   enabled: false
@@ -113,7 +113,7 @@ dialects:
   orionResource: virtaitech.com/gpu
 
 admission:
-  # Refuse pods that could reach a card without a Grant; see docs/agent.md.
+  # Refuse pods that could reach a card without a Grant; see docs/reference/agent.md.
   refuseUnmeteredAccess: false
   # The release's own namespace is always exempt.
   exemptNamespaces: [kube-system, gpu-operator, nvidia-gpu-operator]
@@ -153,7 +153,7 @@ monitoring:
     annotations: {}
 
 controller:
-  # With two, one stands by, and a disruption budget keeps either up. See docs/upgrade.md.
+  # With two, one stands by, and a disruption budget keeps either up. See docs/reference/upgrade.md.
   replicas: 1
   # Replaces the default, which prefers different nodes and zones.
   affinity: {}

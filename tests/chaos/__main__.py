@@ -1,4 +1,4 @@
-"""`make chaos`: churns GPU pods on a sandbox while its parts fail. See docs/faults.md."""
+"""`make chaos`: churns GPU pods on a sandbox while its parts fail. See docs/reference/faults.md."""
 
 import json
 import os

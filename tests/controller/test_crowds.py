@@ -1,4 +1,4 @@
-"""Many pods for few cards, as docs/peers.md has them."""
+"""Many pods for few cards, as docs/reference/peers.md has them."""
 
 import asyncio
 from collections import Counter

@@ -167,6 +167,6 @@ def test_each_container_reports_its_own_mistake():
 
 
 def test_the_manual_names_every_code_and_key():
-    manual = (Path(__file__).parents[2] / "docs/requests.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/requests.md").read_text()
     names = [*Code, *gpu_resource_names(DialectSettings()), *ANNOTATIONS]
     assert [name for name in names if f"`{name}" not in manual] == []

@@ -12,7 +12,7 @@ from tests.doctor.test_cluster_rules import CLUSTERS
 
 
 def test_the_troubleshooting_page_is_current():
-    page = Path(__file__).parents[2] / "docs/troubleshooting.md"
+    page = Path(__file__).parents[2] / "docs/reference/findings.md"
     assert page.read_text() == troubleshooting_page(), f"run `python -m gpupool.doctor.page > {page}`"
 
 

@@ -1,4 +1,4 @@
-"""The checks for a machine with a real, idle card. See docs/verification.md."""
+"""The checks for a machine with a real, idle card. See docs/reference/verification.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-/* Reads the file that src/gpupool/shim/limits.py writes. docs/limits.md has the format. */
+/* Reads the file that src/gpupool/shim/limits.py writes. docs/reference/shim.md has the format. */
 #ifndef GPUPOOL_LIMITS_FILE_H
 #define GPUPOOL_LIMITS_FILE_H
 

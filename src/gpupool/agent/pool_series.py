@@ -1,4 +1,4 @@
-"""The gpupool_* series of cards, containers and use without a Grant. See docs/metrics.md."""
+"""The gpupool_* series of cards, containers and use without a Grant. See docs/reference/metrics.md."""
 
 import re
 from collections.abc import Sequence

@@ -1,11 +1,11 @@
-"""Writes docs/troubleshooting.md: `python -m gpupool.doctor.page > docs/troubleshooting.md`."""
+"""Writes docs/reference/findings.md: `python -m gpupool.doctor.page > docs/reference/findings.md`."""
 
 from gpupool.doctor.catalogue import GROUPS
 from gpupool.doctor.catalogue.fault import Fault
 from gpupool.doctor.mend.remedies import REMEDIES
 
 _HEAD = """<!-- Generated from the doctor's catalogue by `python -m gpupool.doctor.page`. Do not edit. -->
-# Troubleshooting
+# The doctor's findings
 
 Every finding of [`gpupool doctor`](doctor.md). Search here for your message, or pipe your log into it."""
 

@@ -53,7 +53,8 @@ async def build_report(prometheus: Prometheus, question: Question) -> HoursRepor
         raise GpupoolError(
             f"Prometheus at {prometheus.name} has no series of gpupool's agents in those "
             f"{format_duration(question.length_s)}{' with these labels' if question.labels else ''}. "
-            f"It must scrape them at least every {format_duration(BRIDGED_S)}: see docs/monitoring.md."
+            f"It must scrape them at least every {format_duration(BRIDGED_S)}: "
+            "see docs/reference/monitoring.md."
         )
     profiles = await read_profiles(prometheus, *scope)
     suggestions, thin = suggest(profiles, question.least_hours)

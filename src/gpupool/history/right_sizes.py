@@ -1,4 +1,4 @@
-"""Which Grants are the wrong size, and what to ask for instead. docs/monitoring.md states the method."""
+"""Which Grants are the wrong size, and what to ask for instead. See docs/reference/monitoring.md."""
 
 import math
 from collections import Counter

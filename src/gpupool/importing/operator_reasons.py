@@ -12,10 +12,11 @@ _VIRTUAL_MACHINES = action(
 )
 _PLUGIN_TUNING = action(
     "This tunes NVIDIA's device plugin. Compare it with the chart's agent.driverDelivery and agent.health; "
-    "see docs/agent.md."
+    "see docs/reference/agent.md."
 )
 _EXPORTER_TUNING = action(
-    "The agent serves a fixed set of DCGM_FI_ series, listed in docs/metrics.md. Keep dcgm-exporter running "
+    "The agent serves a fixed set of DCGM_FI_ series, listed in docs/reference/metrics.md. "
+    "Keep dcgm-exporter running "
     "for other series or labels."
 )
 _EXTRA_MODULES = action(

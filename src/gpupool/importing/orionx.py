@@ -14,14 +14,14 @@ _SECRETS = {
     "controller.token": _LOGIN,
 }
 _OWN_POD = Reason("This configures a pod of OrionX's, which gpupool does not run.")
-_NETWORK = Reason("Remote shares use the pod network, over TCP and without RDMA; see docs/remote.md.")
+_NETWORK = Reason("Remote shares use the pod network, over TCP, without RDMA; see docs/reference/remote.md.")
 _REASONS = {
-    "controller.enableQuota": action("Write a GpuQuota for each team; see docs/teams.md."),
+    "controller.enableQuota": action("Write a GpuQuota for each team; see docs/reference/teams.md."),
     "controller.nodeport": action("To open the portal, set portal.service.type and portal.tlsSecret."),
     "server.net": _NETWORK,
     "server.ibName": _NETWORK,
     "server.cudaVersion": Reason("A tenant brings its own CUDA, in any version that the driver supports."),
-    "monitor": Reason("The agent serves the metrics; see docs/monitoring.md."),
+    "monitor": Reason("The agent serves the metrics; see docs/reference/monitoring.md."),
     "scheduler": Reason("GPU pods that name orion-scheduler are routed to gpupool's scheduler."),
     **dict.fromkeys(("defaultImage", "controller", "server", "helper", "plugin", "volumes"), _OWN_POD),
 }
@@ -54,7 +54,7 @@ def import_orionx(values: Fields) -> None:
     values.leave_rest(_REASONS)
     values.outcome.note_difference(
         "Pods keep their OrionX variables, but need an image with NVIDIA's CUDA in place of OrionX's client. "
-        "For ORION_CROSS_NODE=1, switch remote shares on; see docs/remote.md."
+        "For ORION_CROSS_NODE=1, switch remote shares on; see docs/reference/remote.md."
     )
 
 

@@ -19,7 +19,8 @@ _REASONS = {
     ),
     "sharing.*.resources.*.rename": action("Have pods ask for nvidia.com/gpu.shared in place of this name."),
     "sharing.*.resources.*.devices": action(
-        "Every card of a node can be shared. A label in docs/scheduling.md keeps a node to whole cards."
+        "Every card of a node can be shared. "
+        "A label in docs/reference/scheduling.md keeps a node to whole cards."
     ),
     "flags.plugin": Reason("The agent passes device nodes itself; agent.driverDelivery chooses the rest."),
     "flags": Reason("This tunes NVIDIA's device plugin or feature discovery, which the agent replaces."),

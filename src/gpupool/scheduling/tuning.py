@@ -1,4 +1,4 @@
-"""The priced policy's constants. One set serves every workload; docs/placement.md says how it was chosen."""
+"""The priced policy's constants. One set serves every workload; see docs/reference/placement.md."""
 
 # Learning, in arrivals for each card of the pool.
 PRICING_INTERVAL = 0.045

@@ -1,4 +1,4 @@
-"""Sets up the C shim that holds a container, or a plain process, to its share. See docs/limits.md."""
+"""Sets up the C shim that holds a container, or a plain process, to its share. See docs/reference/shim.md."""
 
 from gpupool.shim.counters import Counters, read_counters
 from gpupool.shim.install import install_shim, is_loaded_in

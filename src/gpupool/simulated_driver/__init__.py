@@ -1,4 +1,4 @@
-"""A libcuda and an NVML for machines with no GPU. See docs/simulated-driver.md."""
+"""A libcuda and an NVML for machines with no GPU. See docs/reference/simulated-driver.md."""
 
 from gpupool.simulated_driver.cards import CardModel, parse_cards
 from gpupool.simulated_driver.faults import inject_fault

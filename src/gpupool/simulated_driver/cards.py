@@ -1,4 +1,4 @@
-"""The card models, and the cards of one machine. docs/simulated-driver.md says where each figure is from."""
+"""The card models, and the cards of one machine. Sources: docs/reference/simulated-driver.md."""
 
 import hashlib
 import math

@@ -1,1 +1,1 @@
-"""The programs that run in the two pods of a remote share. See docs/tunnel.md."""
+"""The programs that run in the two pods of a remote share. See docs/reference/tunnel.md."""

@@ -1,1 +1,1 @@
-"""Elastic shares on one machine: who holds the cards now, parking and waking. See docs/elastic.md."""
+"""Elastic shares on one machine: who holds the cards, parking and waking. See docs/reference/elastic.md."""

@@ -1,1 +1,1 @@
-"""MIG: finding, labelling and handing out instances, and reshaping cards. See docs/mig.md."""
+"""MIG: finding, labelling and handing out instances, and reshaping cards. See docs/reference/mig.md."""
