@@ -62,3 +62,9 @@ def test_a_kubelet_that_lost_its_checkpoint_is_served_again():
     pods = [pod("p", init=["warm"], status=STARTED)]
     assert identified(pods, ever=["p/warm", "p/main"]) == ["p/warm"]
     assert identified(pods, ever=["p/warm", "p/main"], lately=["p/warm"]) == ["p/main"]
+
+
+def test_a_kubelet_that_died_before_it_noted_our_answer_is_served_again():
+    assert identified([pod("p")], ever=["p/main"]) == ["p/main"]
+    assert identified([pod("p", init=["warm"])], ever=["p/warm", "p/main"]) == ["p/main"]
+    assert identified([pod("p")], ever=["p/main"], lately=["p/main"]) == []

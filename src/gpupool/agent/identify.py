@@ -38,7 +38,9 @@ def candidates(
             continue
         lacking = [c for c in pod.all_containers if c.asks_for(resource) and (c.name, resource) not in held]
         if pod.status.start_time is None:
-            new += _next(pod, lacking, served_ever, resource, count)
+            # A kubelet that died before it had noted our answer asks again.
+            done = [c for c in pod.spec.init_containers if (pod.metadata.uid, c.name) in served_ever]
+            new += _next(pod, [c for c in lacking if c not in done], served_lately, resource, count)
         elif any(container not in pod.spec.init_containers for container in lacking):
             # A kubelet that has lost its checkpoint asks again for pods that it started long ago.
             forgotten += _next(pod, lacking, served_lately, resource, count)
