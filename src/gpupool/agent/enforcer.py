@@ -56,7 +56,7 @@ class Enforcer:
     def first_limits(self, tenant: Tenant, delivery: DriverDelivery) -> Limits:
         self._written.pop(tenant.key, None)
         live = [each for each in self._tenants if each.uid in self._pods or each.uid == tenant.uid]
-        return self._limits(tenant, _bookings(in_start_order(live, self._pods)), delivery)
+        return self._limits(tenant, bookings(in_start_order(live, self._pods)), delivery)
 
     def follow_tenants(
         self, delivery: DriverDelivery, trial_mib: TrialSizes, standings: Mapping[Key, Standing]
@@ -66,7 +66,7 @@ class Enforcer:
         shares = [tenant for tenant in live if not tenant.grant.whole]
         written = self.live, self._written_for, len(self._written), self._trial_mib, self._standings
         if (live, delivery, len(shares), trial_mib, standings) != written:
-            self.live, self.booked, self._written_for = live, _bookings(live), delivery
+            self.live, self.booked, self._written_for = live, bookings(live), delivery
             self._trial_mib, self._standings = trial_mib, standings
             self._rewrite_limits(shares, self.booked, delivery)
 
@@ -140,7 +140,7 @@ class Enforcer:
         return bool(cgroups) and all(cgroup and tried[cgroup][1] for cgroup in cgroups)
 
 
-def _bookings(tenants: Sequence[Tenant]) -> dict[str, Booking]:
+def bookings(tenants: Sequence[Tenant]) -> dict[str, Booking]:
     """`tenants` are in start order, on which a pod's peak depends."""
     booked: dict[str, Booking] = {}
     for _, of_one_pod in groupby(tenants, lambda tenant: tenant.uid):

@@ -30,6 +30,7 @@ from gpupool.agent.occupancy import Occupancy
 from gpupool.agent.plugin import DevicePlugin
 from gpupool.agent.plugins import DevicePlugins
 from gpupool.agent.pods import NodePods
+from gpupool.agent.predecessors import Predecessors
 from gpupool.agent.publisher import Node, Publisher
 from gpupool.agent.resizes import Resizes
 from gpupool.agent.selinux import label_tenant_mounts
@@ -81,6 +82,7 @@ class NodeAgent:
         self._shims = Shims(state_dir, tenants)
         self._enforcer = Enforcer(settings, machine, tenants, self._pods.with_cards)
         self._turns = NodeTurns(settings, machine, tenants, self._pods, self._events, self._look_again.set)
+        self._predecessors = Predecessors(machine, tenants, self._pods.with_cards, self._look_again.set)
         self._resizes = Resizes(machine, tenants, self._pods.with_cards, parked_mib=self._turns.parked_mib)
         self.allocator = Allocator(
             api, kubelet, machine, tenants, self._enforcer, self._shims, delivery, settings.dialects
@@ -168,6 +170,7 @@ class NodeAgent:
         await self._machine.refresh()
         await self._occupancy.take_census()
         pods, holders = dict(self._pods.with_cards), self._occupancy.holders
+        self._predecessors.observe(began_at, holders)
         trial_mib = self._resizes.review(holders, began_at)
         cards = self._mig.with_device_nodes(self._occupancy.cards(), self.allocator.delivery.files)
         self._turns.observe(began_at, cards, holders)
@@ -190,7 +193,7 @@ class NodeAgent:
 
     async def _before_start(self, device_ids: Sequence[str]) -> None:
         await self._turns.wait_for_way(device_ids)
-        await self._occupancy.wait_for_predecessors(device_ids)  # an evicted pod may be one
+        await self._predecessors.wait(device_ids)  # an evicted pod may be one
 
     def _running_containers(self) -> Iterable[Running]:
         return running_containers(self._pods.with_cards.values(), self._enforcer.live, self._machine.facts)

@@ -2,9 +2,7 @@
 
 import asyncio
 import logging
-import time
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,17 +13,13 @@ from gpupool.agent.kubelet import Kubelet
 from gpupool.agent.machine import Machine
 from gpupool.agent.pods import NodePods
 from gpupool.agent.tenants import TenantStore
-from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiError
 from gpupool.model.card import Card, Outsider
-from gpupool.model.sizes import format_mib
 
 log = logging.getLogger(__name__)
 # Coarse, so that a busy stranger does not rewrite the GpuNode every second.
 UNACCOUNTED_STEP_MIB = 64
 MAX_OUTSIDERS_PER_CARD = 8
-# The kubelet gives PreStartContainer 30 s, and then tries again.
-PREDECESSOR_WAIT_S = 20
 TIDY_S = 10
 
 
@@ -54,14 +48,6 @@ class Occupancy:
             for share in (share for share in tenant.grant.cards if share.uuid in granted_mib):
                 granted_mib[share.uuid][tenant.uid] += share.memory_mib
         return tuple(self._card(uuid, by_pod) for uuid, by_pod in granted_mib.items())
-
-    async def wait_for_predecessors(self, device_ids: Sequence[str]) -> None:
-        """A force-deleted pod leaves the ledger at once, while its processes may still hold the memory."""
-        deadline = time.monotonic() + PREDECESSOR_WAIT_S
-        while shortfall := self._held_by_the_departed(device_ids):
-            if time.monotonic() > deadline:
-                raise GpupoolError(f"PredecessorStillRunning: {shortfall}. The kubelet will try again.")
-            await asyncio.sleep(0.25)
 
     async def tidy(self) -> None:
         """Removes a pod's files once both the API server and the kubelet are done with it."""
@@ -105,22 +91,6 @@ class Occupancy:
             for (cause, owner), holders in sorted(by_owner.items())
         ]
         return tuple(sorted(found, key=lambda each: -(each.memory_mib or 0))[:MAX_OUTSIDERS_PER_CARD])
-
-    def _held_by_the_departed(self, device_ids: Sequence[str]) -> str | None:
-        # Device IDs are reused, so an earlier holder may match too; only a live pod is starting.
-        starting = [t for t in self._tenants if t.device_ids == tuple(sorted(device_ids))]
-        starting = [t for t in starting if t.uid in self._pods.with_cards]
-        for share in (share for tenant in starting for share in tenant.grant.cards):
-            departed = self._pods_granted(share.uuid) - self._pods.with_cards.keys()
-            held: Counter[bool] = Counter()
-            for holder in self._traced(share.uuid):
-                held[holder.pod_uid in departed] += holder.memory_mib or 0
-            if held[True] and held.total() + share.memory_mib > self._machine.facts[share.uuid].usable_mib:
-                return f"a deleted pod still holds {format_mib(held[True])} on {share.uuid}"
-        return None
-
-    def _pods_granted(self, uuid: str) -> set[str | None]:
-        return {t.uid for t in self._tenants if any(share.uuid == uuid for share in t.grant.cards)}
 
     def _pods_on_cards(self) -> set[str | None]:
         return {holder.pod_uid for holders in self.holders.values() for holder in holders}

@@ -37,7 +37,7 @@ class TenantStore:
         self._root.mkdir(parents=True, exist_ok=True)
         self._litter = Litter(state_dir / "litter")
         self._tenants: dict[Key, Tenant] = {}
-        for record in self._root.glob(f"*/*/{RECORD}"):
+        for record in sorted(self._root.glob(f"*/*/{RECORD}"), key=lambda path: path.lstat().st_mtime_ns):
             try:
                 tenant = stored.decode(record.read_bytes(), Tenant)
             except stored.UnreadableError as error:
@@ -46,6 +46,7 @@ class TenantStore:
                 self._tenants[tenant.key] = tenant
 
     def __iter__(self) -> Iterator[Tenant]:
+        """In the order in which they were served."""
         return iter(list(self._tenants.values()))
 
     def __contains__(self, key: object) -> bool:
