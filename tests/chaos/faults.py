@@ -5,6 +5,7 @@ import time
 from random import Random
 
 from tests.chaos.api import PODS
+from tests.chaos.checks.ending import is_live
 from tests.chaos.checks.facts import Fault
 from tests.chaos.nodes import SYSTEM
 
@@ -67,10 +68,10 @@ def part_of(fault):
 class Injector:
     """Each method is a kind of fault. It returns False if there is nothing to hit just now."""
 
-    def __init__(self, sandbox, api, nodes, cards, seed):
+    def __init__(self, sandbox, api, pods, nodes, cards, seed):
         """`nodes` and `cards` are by the node's name."""
         self._sandbox, self._api, self._nodes, self._cards = sandbox, api, nodes, cards
-        self._random = Random(f"{seed} victims")
+        self._pods, self._random = pods, Random(f"{seed} victims")
 
     def inject(self, fault):
         """Says whether it happened."""
@@ -147,16 +148,22 @@ class Injector:
         return bool(victim) and self._nodes[fault.node].signal(victim, signal.SIGKILL)
 
     def force_delete(self, fault):
-        victim = self._tenant(fault)
+        victim = self._tenant(fault, preferably="IGNORE_SIGTERM")
         return bool(victim) and self._api.attempt("DELETE", f"{PODS}/{victim.pod}", {"gracePeriodSeconds": 0})
 
     def _to_card(self, fault, what):
         fault.target = self._cards[fault.node][fault.card].uuid
         self._sandbox.inject_fault(fault.node, fault.card, what)
 
-    def _tenant(self, fault):
-        containers = self._nodes[fault.node].look().containers
-        found = [each for each in containers if each.ask and not each.pod.startswith("resident-")]
+    def _tenant(self, fault, preferably=""):
+        """A container of a pod that nobody has deleted yet, if possible with that word in its spec."""
+        specs = {pod["metadata"]["uid"]: str(pod["spec"]) for pod in self._pods.now() if is_live(pod)}
+        found = [
+            each
+            for each in self._nodes[fault.node].look().containers
+            if each.ask and each.pod_uid in specs and not each.pod.startswith("resident-")
+        ]
+        found = [each for each in found if preferably in specs[each.pod_uid]] or found
         if victim := found and self._random.choice(found):
             fault.target = victim.pod_uid
         return victim

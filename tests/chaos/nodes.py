@@ -17,6 +17,7 @@ from tests.chaos.checks.facts import Ask, Card, Container, Entry, Look
 
 TASKS = "run/containerd/io.containerd.runtime.v2.task/k8s.io"
 SYSTEM = "gpupool-system"
+HTTPS_PORT = 443
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
@@ -54,11 +55,17 @@ class Node:
             return self._containers(system=True)
 
     def footprint(self, container):
-        """Its anonymous memory in MiB and its open files, or None if it has ended."""
+        """Its anonymous memory in MiB, its other open files and its connections to the API server."""
+        folder, targets = self._proc(container.pid), []
         with suppress(*GONE, TypeError):
-            status = (self._proc(container.pid) / "status").read_text()
-            kib = int(re.search(r"RssAnon:\s+(\d+)", status)[1])
-            return kib / 1024, len(list((self._proc(container.pid) / "fd").iterdir()))
+            kib = int(re.search(r"RssAnon:\s+(\d+)", (folder / "status").read_text())[1])
+            for link in (folder / "fd").iterdir():
+                with suppress(FileNotFoundError):
+                    targets.append(str(link.readlink()))
+            sockets = [line.split() for line in (folder / "net/tcp").read_text().splitlines()[1:]]
+            to_api = {f"socket:[{each[9]}]" for each in sockets if each[2].endswith(f":{HTTPS_PORT:04X}")}
+            connections = sum(each in to_api for each in targets)
+            return kib / 1024, len(targets) - connections, connections
         return None
 
     def signal(self, container, number):

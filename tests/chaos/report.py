@@ -99,4 +99,4 @@ def _since(run, at):
 
 
 def _descriptors(samples):
-    return {each.name: each.descriptors for each in samples}
+    return {each.name: {"files": each.descriptors, "to_api": each.connections} for each in samples}

@@ -46,7 +46,7 @@ class Run:
             self.pods = Pods(self._api, self.watcher.check_grants)
             self._churn = Churn(self._api, self.pods, self.seed)
             self._injector = faults.Injector(
-                self._sandbox, self._api, self._nodes, self.watcher.cards, self.seed
+                self._sandbox, self._api, self.pods, self._nodes, self.watcher.cards, self.seed
             )
             self._prepare()
             stack.enter_context(self._beside(self.pods.follow))

@@ -153,7 +153,12 @@ def samples(role, mib_at, working=True, descriptors=20):
 def test_descriptors_must_return_to_their_number():
     before = samples("agent", float)
     assert not list(ending.open_descriptors(before, samples("agent", float, descriptors=22)))
-    assert "has 30 files" in details(ending.open_descriptors(before, samples("agent", float, descriptors=30)))
+    assert "has 30 descriptors" in details(
+        ending.open_descriptors(before, samples("agent", float, descriptors=30))
+    )
+    assert "has 40 connections" in details(
+        ending.open_descriptors(before, [replace(before[0], connections=40)])
+    )
 
 
 def test_growth_is_told_from_warming_up():

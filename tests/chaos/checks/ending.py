@@ -1,6 +1,7 @@
 """What must be true once the faults have stopped, and once the workloads have gone."""
 
 from collections import Counter
+from itertools import product
 
 from tests.chaos.checks.facts import Ask, Finding
 from tests.chaos.checks.overbooking import granted, needed
@@ -8,8 +9,8 @@ from tests.chaos.checks.overbooking import granted, needed
 COMPUTE_FLOOR = 5  # the chart's computeFloorPercent
 GANG_SIZE = "pod-group.scheduling.sigs.k8s.io/min-available"
 SERVES = "gpupool.io/serves"
-# Connections that are kept for reuse come and go.
-SPARE_DESCRIPTORS = 6
+# A burst leaves connections to the API server that are kept for reuse.
+SPARE = {"descriptors": 4, "connections": 30}
 
 
 def is_live(pod):
@@ -55,12 +56,10 @@ def leftovers(pods, look, tenant_folders):
 
 def open_descriptors(before, after):
     """Both are samples of an empty pool. The standby may have become the leader, so roles are compared."""
-    for sample in after:
-        most = max(each.descriptors for each in before if each.role == sample.role)
-        if sample.descriptors > most + SPARE_DESCRIPTORS:
-            yield Finding(
-                "leaked", sample.name, f"has {sample.descriptors} files open, and began with {most}"
-            )
+    for sample, (figure, spare) in product(after, SPARE.items()):
+        most = max(getattr(each, figure) for each in before if each.role == sample.role)
+        if (count := getattr(sample, figure)) > most + spare:
+            yield Finding("leaked", sample.name, f"has {count} {figure} open, and began with {most}")
 
 
 def describe(pod):

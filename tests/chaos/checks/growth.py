@@ -24,6 +24,7 @@ class Sample:
     pods: int  # that the run had started
     memory_mib: float
     descriptors: int
+    connections: int = 0  # to the API server; they are not among the descriptors
 
 
 @dataclass(frozen=True)
