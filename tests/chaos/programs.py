@@ -22,7 +22,8 @@ def install(node_root, nvml):
 
     sources = [path.read_bytes() for path in (Path(__file__), *sorted(SOURCES.iterdir()))]
     built = cached_folder("chaos-programs", sources, build)
-    shutil.copytree(built, node_root / ON_NODE.lstrip("/"), dirs_exist_ok=True)
+    shutil.rmtree(target := node_root / ON_NODE.lstrip("/"), ignore_errors=True)
+    shutil.copytree(built, target)
     journal = node_root / JOURNAL_FOLDER.lstrip("/") / "tenants"
     journal.parent.mkdir(exist_ok=True)
     journal.write_text("")
