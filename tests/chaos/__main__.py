@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import click
@@ -15,6 +16,12 @@ from tests.chaos import report
 from tests.chaos.run import GPUS, VALUES, Run
 from tests.remote.engines import small_engine
 from tests.support.shared_sandbox import keep_logs
+
+
+def _cut_short(run, *_):
+    run.cut_short = True
+    run.say("Going on to the last checks. Press Ctrl-C again to stop at once")
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @click.command()
@@ -33,6 +40,7 @@ def main(seed, faults, pods, out):
                 gpus=GPUS, values=[VALUES], remote_engine=small_engine(), quick_restarts=True, progress=print
             )
             run = Run(sandbox, seed, faults, pods)
+            signal.signal(signal.SIGINT, partial(_cut_short, run))
             run.go()
             result = report.verdict(run, sandbox.state.logs)
             (out / "result.json").write_text(json.dumps(result, indent=1))

@@ -1,6 +1,5 @@
 """Makes, scales, rolls and deletes workloads, as fast as the cluster takes them."""
 
-import time
 from dataclasses import dataclass, replace
 from random import Random
 
@@ -8,8 +7,8 @@ from tests.chaos import workloads
 from tests.chaos.checks.ending import is_live
 
 MOST_WORKLOADS = 22
-# Pods that are bound and not yet running. More would only slow the kubelets down.
-MOST_STARTING = 10
+# Pods that the kubelets are starting or ending. More would only slow them down.
+MOST_IN_TRANSIT = 20
 STEP_S = 0.25
 IN_THE_BACKGROUND = {"propagationPolicy": "Background"}
 
@@ -17,8 +16,9 @@ IN_THE_BACKGROUND = {"propagationPolicy": "Background"}
 @dataclass
 class _Standing:
     workload: workloads.Workload
-    change_at: float
-    delete_at: float
+    life_s: float = float("inf")
+    age_s: float = 0
+    changes: bool = False  # in the middle of its life
 
 
 class Churn:
@@ -33,22 +33,25 @@ class Churn:
 
     def keep(self, workload):
         """Says whether it was made."""
-        self._standing[workload.name] = _Standing(workload, float("inf"), float("inf"))
+        self._standing[workload.name] = _Standing(workload)
         return self._api.attempt("POST", workload.collection, workload.manifest())
 
     def run(self, stopping):
         while not stopping.wait(STEP_S):
             pods = self._pods.now()
-            for each in list(self._standing.values()):
-                if time.monotonic() > each.delete_at or _is_complete(each.workload, pods):
+            bound = [pod for pod in pods if "nodeName" in pod["spec"]]
+            starting = [pod for pod in bound if is_live(pod) and pod["status"]["phase"] == "Pending"]
+            ending = [pod for pod in bound if "deletionTimestamp" in pod["metadata"]]
+            # A workload ages slowly while it starts, or a busy machine would delete most before they ran.
+            slow = {pod["metadata"]["labels"].get("workload") for pod in starting}
+            passing = [each for each in self._standing.values() if each.life_s < float("inf")]
+            for each in passing:
+                each.age_s += STEP_S / (10 if each.workload.name in slow else 1)
+                if each.age_s > each.life_s or _is_complete(each.workload, pods):
                     self._delete(each.workload)
-                elif time.monotonic() > each.change_at:
+                elif each.changes and each.age_s > each.life_s / 2:
                     self._change(each)
-            starting = sum(
-                "nodeName" in p["spec"] and p["status"]["phase"] == "Pending" for p in pods if is_live(p)
-            )
-            passing = sum(each.delete_at < float("inf") for each in self._standing.values())
-            if passing < MOST_WORKLOADS and starting < MOST_STARTING:
+            if len(passing) < MOST_WORKLOADS and len(starting) + len(ending) < MOST_IN_TRANSIT:
                 self._create()
 
     def delete_all(self):
@@ -59,22 +62,20 @@ class Churn:
 
     def _draw(self):
         self._drawn += 1
-        return workloads.draw(self._random, self._drawn), self._random.uniform(10, 24)
+        return workloads.draw(self._random, self._drawn), self._random.uniform(8, 16)
 
     def _create(self):
         workload, life_s = self._next
         if self._api.attempt("POST", workload.collection, workload.manifest()):
-            now = time.monotonic()
-            fixed = workload.job_s or workload.kind in ("gang", "remote")
-            change_at = float("inf") if fixed else now + life_s / 2
-            self._standing[workload.name] = _Standing(workload, change_at, now + life_s + 2 * workload.job_s)
+            changes = not workload.job_s and workload.kind not in ("gang", "remote")
+            self._standing[workload.name] = _Standing(workload, life_s + 2 * workload.job_s, changes=changes)
             self._next = self._draw()
 
     def _change(self, standing):
         old = standing.workload
         new = replace(old, revision=1) if old.gib % 2 else replace(old, pods=old.pods % 3 + 1)
         if self._api.attempt("PUT", f"{new.collection}/{new.name}", new.manifest()):
-            standing.workload, standing.change_at = new, float("inf")
+            standing.workload, standing.changes = new, False
 
     def _delete(self, workload):
         if self._api.attempt("DELETE", f"{workload.collection}/{workload.name}", IN_THE_BACKGROUND):

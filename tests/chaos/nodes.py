@@ -31,7 +31,9 @@ class Node:
         programs.install(self.root, nvml)
         if (self.root / "dev/nvidiactl").exists():
             command = self._machine.command([f"{programs.ON_NODE}/cards"])
-            self._driver = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+            self._driver = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True, bufsize=0
+            )
 
     def stop(self):
         if self._driver:

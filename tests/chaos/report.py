@@ -5,7 +5,6 @@ from collections import Counter
 from dataclasses import asdict
 
 from tests.chaos.checks import disturbance, growth
-from tests.chaos.checks.facts import Finding
 
 CHECKS = {
     "overbooked": "No card overbooked",
@@ -13,7 +12,7 @@ CHECKS = {
     "disturbed": "No tenant on a healthy card disturbed",
     "stuck": "Every pod that fits running in the end",
     "growth": "No growth in memory",
-    "run": "Every fault took effect",
+    "run": "Every fault and pod that was asked for",
 }
 MOST_SHOWN = 10
 
@@ -27,15 +26,8 @@ def verdict(run, logs):
         path.read_text(errors="replace") for path in logs.glob("*/pods/gpupool-system_*/*/*.log")
     )
     expired = sum("watching" in line and "too old resource version" in line for line in own_logs.splitlines())
-    findings = [
-        *watcher.findings.values(),
-        *(
-            Finding("disturbed", e.pod, f"at {e.at - run.began:.0f} s, {e.what}")
-            for e in upsets
-            if not e.cause
-        ),
-        *growth.growing(trends, len(started)),
-    ]
+    watcher.report([*disturbance.disturbed(upsets, run.began), *growth.growing(trends, len(started))])
+    findings = list(watcher.findings.values())
     return {
         "ok": not findings,
         "seed": run.seed,

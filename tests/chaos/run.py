@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.chaos import faults, workloads
 from tests.chaos.api import NAMESPACE, PODS, PatientApi, Pods
 from tests.chaos.checks import ending
+from tests.chaos.checks.disturbance import disturbed, upsets
 from tests.chaos.checks.facts import Finding
 from tests.chaos.churn import Churn
 from tests.chaos.nodes import Node
@@ -32,7 +33,7 @@ class Run:
         self.began = time.monotonic()
         self.faults, self.waiting_at_rest, self.running_at_rest = [], 0, 0
         self.idle_before = self.idle_after = ()
-        self._threads = []
+        self._threads, self.cut_short = [], False
 
     def say(self, text):
         print(f"{time.monotonic() - self.began:6.0f} s  {text}", flush=True)
@@ -124,13 +125,24 @@ class Run:
                 counts = (
                     f"{len(self.faults)} of {self._fault_count} faults, {started} of {self._pod_count} pods"
                 )
+                self._report_disturbances()
                 self.say(f"{counts}, {len(self.watcher.findings)} violations")
+            if self.cut_short:
+                self.watcher.report([Finding("run", "the run", "was cut short")])
+                return False
             if started >= count:
                 return True
             if now > self._moved_at + REST_S:
                 self.watcher.report([Finding("stuck", "the pool", f"no pod has started for {REST_S} s")])
                 return False
             self._pause()
+
+    def _report_disturbances(self):
+        """Early, but only once all that could excuse one has been seen."""
+        found = upsets(self.pods.lives(), self.watcher.journal(), self.faults)
+        self.watcher.report(
+            disturbed((each for each in found if each.at < time.monotonic() - REST_S), self.began)
+        )
 
     def _come_to_rest(self):
         self.say("The faults are over. Waiting until every pod that fits runs")

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tests.chaos.checks.facts import Finding
+
 # How long a part may take to come back, or an effect to be seen, on a busy machine.
 AFTERMATH_S = 45
 # The watch may deliver two things in either order.
@@ -45,6 +47,11 @@ def upsets(lives, journal, faults):
             if life.serves and upset.cause:
                 judge.servers_lost[life.serves].append(upset.at)
             yield upset
+
+
+def disturbed(found, began):
+    for upset in (each for each in found if not each.cause):
+        yield Finding("disturbed", upset.pod, f"at {upset.at - began:.0f} s, {upset.what}")
 
 
 class _Judge:
