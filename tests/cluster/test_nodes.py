@@ -5,6 +5,7 @@ import json
 import pytest
 import yaml
 
+from gpupool.sandbox.supply.binaries import KUBERNETES_VERSION
 from tests.cluster.driving import AGENT, SYSTEM, cards_in, memory, pod, stranger
 from tests.support.waiting import eventually
 
@@ -99,7 +100,8 @@ def test_a_rejected_pod_does_not_confuse_the_agent_of_an_older_kubelet(cluster):
         cluster.sandbox.restart_kubelet("node2")
         eventually(lambda: health(cluster) == [True, True])
 
-    gates = {"featureGates": {"KubeletPodResourcesListUseActivePods": False}}
+    has_gate = int(KUBERNETES_VERSION.split(".")[1]) >= 34
+    gates = {"featureGates": {"KubeletPodResourcesListUseActivePods": False} if has_gate else {}}
     restart_with(json.dumps(yaml.safe_load(original) | gates))
     try:
         forbidden = {"securityContext": {"sysctls": [{"name": "kernel.msgmax", "value": "1"}]}}
