@@ -2,13 +2,14 @@
 
 import ctypes
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import pynvml
 
+from gpupool.agent.nvml_calls import ABSENT, address_of, attempt, handle_of, if_supported
 from gpupool.errors import GpupoolError
 from gpupool.model.grant import CardShare
 from gpupool.model.sizes import MIB
@@ -21,11 +22,6 @@ NO_INSTANCE = 0xFFFFFFFF
 NOTHING_FOR_THE_CARD = (
     pynvml.NVML_GPU_RECOVERY_ACTION_NONE,
     pynvml.NVML_GPU_RECOVERY_ACTION_RECOVER_IMEX_DOMAIN,
-)
-ABSENT = (
-    pynvml.NVML_ERROR_NOT_SUPPORTED,
-    pynvml.NVML_ERROR_FUNCTION_NOT_FOUND,
-    pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH,
 )
 
 
@@ -193,26 +189,6 @@ class Driver:
                 attempt(pynvml.nvmlDeviceRegisterEvents, handle, supported & FAULT_EVENTS, self._events)
 
 
-def handle_of(uuid: str) -> Any:
-    """NVML's own search fails if any card is lost, and that one must not take the others with it."""
-    try:
-        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
-    except pynvml.NVMLError:
-        for handle in _handles(with_instances=uuid.startswith("MIG-")):
-            if attempt(pynvml.nvmlDeviceGetUUID, handle) == uuid:
-                return handle
-        raise
-
-
-def _handles(*, with_instances: bool) -> Iterator[Any]:
-    indexes = range(attempt(pynvml.nvmlDeviceGetCount) or 0)
-    for card in filter(None, (attempt(pynvml.nvmlDeviceGetHandleByIndex, index) for index in indexes)):
-        yield card
-        for index in range((with_instances and attempt(pynvml.nvmlDeviceGetMaxMigDeviceCount, card)) or 0):
-            if instance := attempt(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, card, index):
-                yield instance
-
-
 def _facts(index: int) -> CardFacts:
     handle = pynvml.nvmlDeviceGetHandleByIndex(index)
     memory, mig_mode = memory_info(handle), _mig_mode(handle)
@@ -233,7 +209,7 @@ def _facts(index: int) -> CardFacts:
 
 
 def _mig_mode(handle: Any) -> int | None:
-    modes = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
+    modes = if_supported(pynvml.nvmlDeviceGetMigMode, handle)
     return modes[0] if modes else None
 
 
@@ -244,15 +220,15 @@ def pci_address(pci: Any) -> str:
 def memory_info(handle: Any) -> Any:
     """Drivers before 510 do not tell their reserve."""
     read = pynvml.nvmlDeviceGetMemoryInfo
-    return _if_supported(read, handle, pynvml.nvmlMemory_v2) or read(handle)
+    return if_supported(read, handle, pynvml.nvmlMemory_v2) or read(handle)
 
 
 def _standing_fault(handle: Any) -> str | None:
     """What is wrong for as long as the card says so. A reset clears all but a failed repair."""
     uncorrected = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
-    if (rows := _if_supported(pynvml.nvmlDeviceGetRemappedRows, handle)) and rows[3]:
+    if (rows := if_supported(pynvml.nvmlDeviceGetRemappedRows, handle)) and rows[3]:
         return "memory repair failed; replace the card"
-    if errors := _if_supported(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected):
+    if errors := if_supported(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected):
         return f"uncorrectable ECC errors: {errors}; reset the card"
     if _asks_for_recovery(handle):
         return "the driver asks for a reset or a reboot"
@@ -271,24 +247,3 @@ def _memory_by_pid(list_processes: Callable[[Any], Any], handle: Any) -> dict[in
     if processes is None:
         return None
     return {each.pid: None if each.usedGpuMemory is None else each.usedGpuMemory // MIB for each in processes}
-
-
-def address_of(handle: Any) -> int | None:
-    return ctypes.cast(handle, ctypes.c_void_p).value
-
-
-def _if_supported(call: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return call(*arguments)
-    except pynvml.NVMLError as error:
-        if error.value in ABSENT:
-            return None
-        raise
-
-
-def attempt(call: Callable[..., Any], *arguments: Any) -> Any:
-    """None if NVML fails."""
-    try:
-        return call(*arguments)
-    except pynvml.NVMLError:
-        return None

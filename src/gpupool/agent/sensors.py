@@ -6,7 +6,8 @@ from typing import Any
 
 import pynvml
 
-from gpupool.agent.nvml import attempt, handle_of, memory_info
+from gpupool.agent.nvml import memory_info
+from gpupool.agent.nvml_calls import attempt, handle_of
 from gpupool.model.sizes import MIB
 
 

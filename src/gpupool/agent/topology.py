@@ -8,7 +8,8 @@ from typing import Any
 
 import pynvml
 
-from gpupool.agent.nvml import CardFacts, attempt, handle_of, pci_address
+from gpupool.agent.nvml import CardFacts, pci_address
+from gpupool.agent.nvml_calls import attempt, handle_of
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 SELF, UNKNOWN = "X", ""

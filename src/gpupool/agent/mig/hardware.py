@@ -8,7 +8,8 @@ from typing import Any
 import pynvml
 
 from gpupool.agent.mig.shapes import Part, Profile, Shape, instance_name
-from gpupool.agent.nvml import CardFacts, InstanceFacts, address_of, handle_of
+from gpupool.agent.nvml import CardFacts, InstanceFacts
+from gpupool.agent.nvml_calls import address_of, handle_of
 
 # NVML fills a list without being told its length.
 LIST_ROOM = 64
