@@ -17,7 +17,7 @@ from gpupool.model.host import NO_HOST
 from gpupool.model.request import ContainerRequest, Request
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.placer import Placer
-from gpupool.scheduling.prices import solve_prices
+from gpupool.scheduling.pricing.prices import solve_prices
 from gpupool.scheduling.settings import PlacementSettings
 from gpupool.scheduling.turns import Action, Turns
 

@@ -8,7 +8,7 @@ from gpupool.bringup.node_writes import gpu_node_status, node_patch
 from gpupool.bringup.plan import make_plan
 from gpupool.bringup.snapshot import Snapshot
 from gpupool.model.pool import PoolSpec
-from tests.bringup.world import Machine, World
+from tests.reconciler.world import Machine, World
 
 NODES, PASSES = 1000, 20
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks import placement_trace as trace
 from gpupool.model.request import Policy
-from gpupool.scheduling.prices import solve_prices
+from gpupool.scheduling.pricing.prices import solve_prices
 from gpupool.simulation import arrivals, inputs, outputs
 from gpupool.simulation.product import Product
 from gpupool.simulation.trace import Capacity, Node, Pod

@@ -4,12 +4,12 @@ import asyncio
 
 import msgspec
 
-from gpupool.agent.machine import Machine
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.hardware.machine import Machine
+from gpupool.agent.hardware.nvml import Driver
 from gpupool.agent.mig.reshaper import Reshaper
 from gpupool.agent.mig.vacancy import Vacancy
-from gpupool.agent.nvml import Driver
 from gpupool.agent.settings import HealthSettings
-from gpupool.agent.tenants import TenantStore
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.kube.objects import ObjectList
 from gpupool.model.card import MigStrategy

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from gpupool.agent.pods import LocalPod
-from gpupool.agent.tenants import Tenant
+from gpupool.agent.containers.pods import LocalPod
+from gpupool.agent.containers.tenants import Tenant
 from tests.support.builders import pod_json
 
 UID = "0a1b2c3d-0000-4000-8000-0123456789ab"

@@ -2,11 +2,11 @@ import asyncio
 
 import pytest
 
-from gpupool.agent.allocator import Allocator
-from gpupool.agent.delivery import Edits
-from gpupool.agent.device_access import running_containers
-from gpupool.agent.kubelet import KubeletView
-from gpupool.agent.tenants import TenantStore
+from gpupool.agent.containers.kubelet import KubeletView
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.device_plugin.allocator import Allocator
+from gpupool.agent.devices.access import running_containers
+from gpupool.agent.devices.delivery import Edits
 from gpupool.dialects import DialectSettings
 from gpupool.errors import GpupoolError
 from gpupool.model.grant import Grant

@@ -6,8 +6,8 @@ import stat
 import pytest
 import yaml
 
-from gpupool.agent.delivery import DriverDelivery, choose_method
-from gpupool.agent.driver_files import MULTIARCH_DIR, find_driver
+from gpupool.agent.devices.delivery import DriverDelivery, choose_method
+from gpupool.agent.hardware.driver_files import MULTIARCH_DIR, find_driver
 from gpupool.agent.settings import Delivery
 from tests.agent.test_node_facts import T4, VERSION, lay_out, put
 

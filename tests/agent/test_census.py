@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from gpupool.agent import nvml
-from gpupool.agent.causes import DOCKER_CONTAINERS
-from gpupool.agent.census import TRACE_AGAIN_S, Census, Holder
-from gpupool.agent.nvml import Reading
-from gpupool.agent.pods import MIRROR_ANNOTATION, NodePods
-from gpupool.agent.processes import Origin, origin_of
+from gpupool.agent.accounting.causes import DOCKER_CONTAINERS
+from gpupool.agent.accounting.census import TRACE_AGAIN_S, Census, Holder
+from gpupool.agent.containers.pods import MIRROR_ANNOTATION, NodePods
+from gpupool.agent.containers.processes import Origin, origin_of
+from gpupool.agent.hardware import nvml
+from gpupool.agent.hardware.nvml import Reading
 from tests.agent.nodes import IDS, UID, add_process, in_container, local_pod, tenant
 from tests.support.builders import Clock, container_grant, grant
 

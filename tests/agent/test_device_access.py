@@ -10,16 +10,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpupool.agent import device_access
-from gpupool.agent.checkup import container_findings, loss_message
-from gpupool.agent.device_access import (
+from gpupool.agent.devices import access as device_access
+from gpupool.agent.devices.access import (
     CHECKS_PER_SLOW_TRY,
     DeviceAccess,
     Running,
     Verdict,
     running_containers,
 )
-from gpupool.agent.device_rules import BPF_CGROUP_DEVICE, BPF_SYSCALL, find_cgroups
+from gpupool.agent.devices.rules import BPF_CGROUP_DEVICE, BPF_SYSCALL, find_cgroups
+from gpupool.agent.reporting.checkup import container_findings, loss_message
 from gpupool.doctor import finding
 from tests.agent.nodes import IDS, UID, local_pod, tenant
 from tests.support.builders import container_grant

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 
+from gpupool.agent.containers.tenants import TenantStore
 from gpupool.agent.enforcer import Enforcer
 from gpupool.agent.settings import AgentSettings
-from gpupool.agent.tenants import TenantStore
 from gpupool.model.request import Role
 from tests.agent.nodes import UID, local_pod, tenant
 from tests.support.builders import container_grant

@@ -8,17 +8,17 @@ from types import SimpleNamespace
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpupool.agent.causes import Stranger
-from gpupool.agent.census import Holder
-from gpupool.agent.dcgm_series import FAMILIES
-from gpupool.agent.machine import Machine
-from gpupool.agent.metrics import Exporter
-from gpupool.agent.nvml import Driver, Reading
-from gpupool.agent.publisher import STALE_S
-from gpupool.agent.sensors import Sensors
+from gpupool.agent.accounting.causes import Stranger
+from gpupool.agent.accounting.census import Holder
+from gpupool.agent.accounting.usage import Look, card_usages
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.hardware.machine import Machine
+from gpupool.agent.hardware.nvml import Driver, Reading
+from gpupool.agent.hardware.sensors import Sensors
+from gpupool.agent.reporting.dcgm_series import FAMILIES
+from gpupool.agent.reporting.metrics import Exporter
+from gpupool.agent.reporting.publisher import STALE_S
 from gpupool.agent.settings import HealthSettings
-from gpupool.agent.tenants import TenantStore
-from gpupool.agent.usage import Look, card_usages
 from gpupool.model.card import Cause
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.model.grant import Grant

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from gpupool.agent.custody import LINGER_S, Custody
-from gpupool.agent.guests import Guests
-from gpupool.agent.occupancy import Occupancy
-from gpupool.agent.pods import LocalPod, NodePods
+from gpupool.agent.accounting.guests import Guests
+from gpupool.agent.accounting.occupancy import Occupancy
+from gpupool.agent.containers.pods import LocalPod, NodePods
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.device_plugin.custody import LINGER_S, Custody
 from gpupool.agent.settings import AgentSettings
-from gpupool.agent.tenants import TenantStore
 from gpupool.model.card import Card
 from gpupool.model.migration import Migration
 from tests.support.builders import Clock, grant, pod_json

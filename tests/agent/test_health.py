@@ -1,6 +1,6 @@
 import pytest
 
-from gpupool.agent.health import XidHealth
+from gpupool.agent.hardware.health import XidHealth
 from gpupool.agent.settings import HealthSettings
 from tests.support.builders import Clock
 

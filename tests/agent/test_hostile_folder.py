@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
-from gpupool.agent import litter
-from gpupool.agent.tenants import Tenant, TenantStore
+from gpupool.agent.containers import litter
+from gpupool.agent.containers.tenants import Tenant, TenantStore
 from gpupool.model.grant import CardShare
 from gpupool.shim import Limits, prepare_tenant, read_counters, write_limits
 from tests.support.builders import container_grant

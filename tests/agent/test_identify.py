@@ -1,7 +1,7 @@
 import pytest
 
-from gpupool.agent.identify import candidates
-from gpupool.agent.kubelet import KubeletView
+from gpupool.agent.containers.kubelet import KubeletView
+from gpupool.agent.device_plugin.identify import candidates
 from gpupool.model.names import SHARE_RESOURCE
 from tests.support.builders import pod
 

@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from gpupool.agent.mig import hardware
+from gpupool.agent.hardware import mig_calls as hardware
 from gpupool.model.card import MigStrategy
 from gpupool.simulated_driver import OLD_DRIVER_VERSION, SimulatedMachine, inject_fault
 from tests.agent.mig_bench import Bench, play

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpupool.agent.census import Holder
-from gpupool.agent.delivery import DriverDelivery, choose_method
-from gpupool.agent.driver_files import find_driver
-from gpupool.agent.metrics import Exporter
-from gpupool.agent.mig import hardware
-from gpupool.agent.mig.labels import mig_labels
+from gpupool.agent.accounting.census import Holder
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.devices.delivery import DriverDelivery, choose_method
+from gpupool.agent.hardware import mig_calls as hardware
+from gpupool.agent.hardware.driver_files import find_driver
+from gpupool.agent.hardware.mig_labels import mig_labels
 from gpupool.agent.mig.manager import MigManager, strategy_of
+from gpupool.agent.reporting.metrics import Exporter
 from gpupool.agent.settings import AgentSettings, Delivery
-from gpupool.agent.tenants import TenantStore
 from gpupool.kube.objects import Metadata, Object
 from gpupool.model.card import MigStrategy
 from gpupool.simulated_driver import SimulatedMachine, inject_fault

@@ -5,12 +5,12 @@ from pathlib import PurePosixPath
 
 import pytest
 
-from gpupool.agent import delivery
-from gpupool.agent.delivery import DriverDelivery, choose_method
-from gpupool.agent.driver_files import MULTIARCH_DIR, find_driver
-from gpupool.agent.labels import node_labels
-from gpupool.agent.nvml import CardFacts
-from gpupool.agent.processes import Origin, parse_cgroups
+from gpupool.agent.containers.processes import Origin, parse_cgroups
+from gpupool.agent.devices import delivery
+from gpupool.agent.devices.delivery import DriverDelivery, choose_method
+from gpupool.agent.hardware.driver_files import MULTIARCH_DIR, find_driver
+from gpupool.agent.hardware.labels import node_labels
+from gpupool.agent.hardware.nvml import CardFacts
 from gpupool.agent.settings import Delivery
 from gpupool.errors import GpupoolError
 

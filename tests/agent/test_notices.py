@@ -1,9 +1,9 @@
 from types import SimpleNamespace
 
-from gpupool.agent.causes import Stranger
-from gpupool.agent.census import Holder
-from gpupool.agent.notices import ADVICE, DELETED_POD_GRACE_S, FORGET_S, Notices
-from gpupool.agent.pods import NodePods
+from gpupool.agent.accounting.causes import Stranger
+from gpupool.agent.accounting.census import Holder
+from gpupool.agent.containers.pods import NodePods
+from gpupool.agent.reporting.notices import ADVICE, DELETED_POD_GRACE_S, FORGET_S, Notices
 from gpupool.model.card import Cause
 from tests.support.builders import Clock, cards
 

@@ -5,8 +5,8 @@ import asyncio
 import grpc
 import pytest
 
-from gpupool.agent import plugin
-from gpupool.agent.kubelet import open_channel
+from gpupool.agent.containers.kubelet import open_channel
+from gpupool.agent.device_plugin import plugin
 from gpupool.service import background
 
 

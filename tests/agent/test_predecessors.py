@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpupool.agent import predecessors
-from gpupool.agent.census import Holder
-from gpupool.agent.tenants import Tenant, TenantStore
+from gpupool.agent.accounting.census import Holder
+from gpupool.agent.containers.tenants import Tenant, TenantStore
+from gpupool.agent.device_plugin import predecessors
 from gpupool.errors import GpupoolError
 from tests.support.builders import container_grant, pod
 

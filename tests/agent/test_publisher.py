@@ -3,9 +3,9 @@ import asyncio
 import msgspec
 import pytest
 
-from gpupool.agent.checkup import Checkup
 from gpupool.agent.main import Agent
-from gpupool.agent.publisher import REWRITE_S, Node, Publisher
+from gpupool.agent.reporting.checkup import Checkup
+from gpupool.agent.reporting.publisher import REWRITE_S, Node, Publisher
 from gpupool.agent.settings import AgentSettings
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNodeStatus

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from gpupool.agent.delivery import DriverDelivery
-from gpupool.agent.driver_files import MULTIARCH_DIR, find_driver
-from gpupool.agent.mig.hardware import read_instances
-from gpupool.agent.nvml import Driver
-from gpupool.agent.sensors import Sensors, read_instance_sensors
+from gpupool.agent.devices.delivery import DriverDelivery
+from gpupool.agent.hardware.driver_files import MULTIARCH_DIR, find_driver
+from gpupool.agent.hardware.mig_calls import read_instances
+from gpupool.agent.hardware.nvml import Driver
+from gpupool.agent.hardware.sensors import Sensors, read_instance_sensors
 from gpupool.agent.settings import Delivery
 from gpupool.simulated_driver import SimulatedMachine
 from tests.agent.test_node_facts import T4, VERSION, lay_out, put

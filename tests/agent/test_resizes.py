@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from gpupool.agent import enforcer
-from gpupool.agent.census import Holder
-from gpupool.agent.nvml import Reading
+from gpupool.agent.accounting.census import Holder
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.hardware.nvml import Reading
 from gpupool.agent.resizes import SETTLE_S, Resizes
 from gpupool.agent.settings import AgentSettings
-from gpupool.agent.tenants import TenantStore
 from gpupool.errors import GpupoolError
 from gpupool.model import stored
 from gpupool.model.enforcement import ResizeAnswer

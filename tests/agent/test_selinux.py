@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from gpupool.agent.selinux import ATTRIBUTE, label_tenant_mounts
+from gpupool.agent.containers.selinux import ATTRIBUTE, label_tenant_mounts
 from gpupool.model.grant import CardShare
 from gpupool.shim.install import install_shim
 from gpupool.shim.limits import Limits

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from gpupool import assets
-from gpupool.agent.shims import Shims
-from gpupool.agent.tenants import RECORD, Tenant, TenantStore
+from gpupool.agent.containers.shims import Shims
+from gpupool.agent.containers.tenants import RECORD, Tenant, TenantStore
 from gpupool.model.grant import CardShare, ContainerGrant
 
 SHARE = ContainerGrant(container="main", cards=(CardShare(uuid="GPU-a", memory_mib=1024),))

@@ -3,8 +3,8 @@
 import pynvml
 import pytest
 
-from gpupool.agent.nvml import Driver
-from gpupool.agent.topology import read_topology
+from gpupool.agent.hardware.nvml import Driver
+from gpupool.agent.hardware.topology import read_topology
 from gpupool.simulated_driver import SimulatedMachine
 from tests.simulated_driver.programs import run
 

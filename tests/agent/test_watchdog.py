@@ -1,8 +1,8 @@
 import pytest
 
-from gpupool.agent.processes import unified_cgroup
+from gpupool.agent.containers.processes import unified_cgroup
+from gpupool.agent.containers.tenants import Tenant, TenantStore
 from gpupool.agent.settings import WatchdogSettings
-from gpupool.agent.tenants import Tenant, TenantStore
 from gpupool.agent.watchdog import Use, Watchdog
 from gpupool.model.grant import CardShare
 from gpupool.scheduling.booking import Booking

@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from functools import cached_property
 
-from gpupool.agent.driver_files import MULTIARCH_DIR
+from gpupool.agent.hardware.driver_files import MULTIARCH_DIR
 from gpupool.sandbox.cluster.waiting import NotYetError
 from tests.cluster.api import ClusterApi
 from tests.support.waiting import eventually

@@ -11,7 +11,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpupool.agent.driver_files import MULTIARCH_DIR
+from gpupool.agent.hardware.driver_files import MULTIARCH_DIR
 from tests.cluster.driving import AGENT, SYSTEM, WORKLOAD, stranger
 
 HAS_DEVICE_LISTS = Path("/sys/fs/cgroup/devices").is_dir()

@@ -22,7 +22,7 @@ from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Lease, LeaseSpec, Metadata, Pod
 from gpupool.kube.quotas import GpuQuota
 from gpupool.model import names
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 from tests.support.builders import Clock, cards, pod_json
 
 CARD_MIB, NODE_CPU = 16000, 8

@@ -9,7 +9,7 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiError
 from gpupool.kube.objects import Lease, Metadata
 from gpupool.model.names import EPOCH_ANNOTATION, GRANT_ANNOTATION
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 from tests.controller.scripted_api import ScriptedApi, start_leader
 from tests.support.builders import grant, request, share
 

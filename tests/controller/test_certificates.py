@@ -6,8 +6,8 @@ import pytest
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
 
-from gpupool.controller import authority
-from gpupool.controller.certificates import Certificates, WebhookNames
+from gpupool.controller.admission import authority
+from gpupool.controller.admission.certificates import Certificates, WebhookNames
 from tests.support.builders import Clock
 
 DNS_NAME = "gpupool-webhook.gpupool-system.svc"

@@ -6,8 +6,8 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from gpupool.admission import AdmissionSettings
+from gpupool.controller.admission.webhook import webhook_app
 from gpupool.controller.extender import extender_app
-from gpupool.controller.webhook import webhook_app
 from tests.controller.scripted_api import ScriptedApi, start_leader
 from tests.support.builders import pod_json, request, share
 

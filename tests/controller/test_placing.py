@@ -8,8 +8,9 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
-from gpupool.controller import metrics, pricing
+from gpupool.controller import metrics
 from gpupool.controller.extender import extender_app
+from gpupool.controller.placing import pricing
 from gpupool.errors import GpupoolError
 from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Lease, LeaseSpec, Metadata, Pod

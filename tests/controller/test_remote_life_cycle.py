@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from gpupool.controller.resize_checks import running_share
-from gpupool.controller.server_pods import link_of
+from gpupool.controller.remote.server_pods import link_of
+from gpupool.controller.resizing.checks import running_share
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.kube.nodes import Node

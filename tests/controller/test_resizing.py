@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from gpupool.controller import resize_steps
-from gpupool.controller.pool import Pool
-from gpupool.controller.resizes import Resizer
+from gpupool.controller.placing.pool import Pool
+from gpupool.controller.resizing import steps as resize_steps
+from gpupool.controller.resizing.resizes import Resizer
 from gpupool.controller.settings import ControllerSettings
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus

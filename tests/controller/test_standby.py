@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from gpupool.controller.binder import LEAD_SEEN_S
 from gpupool.controller.leadership import Leadership
 from gpupool.controller.peers import LABELS, SILENT_ROUNDS, Peers
+from gpupool.controller.placing.binder import LEAD_SEEN_S
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.credentials import Credentials
 from gpupool.kube.objects import Metadata, Pod

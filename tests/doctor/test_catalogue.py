@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-from gpupool.agent.health import CARD_XIDS
+from gpupool.agent.hardware.health import CARD_XIDS
 from gpupool.doctor.catalogue import FAULTS
 from gpupool.doctor.page import troubleshooting_page
 from gpupool.doctor.rules.xids import XIDS_BY_FAULT

@@ -11,13 +11,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from gpupool.agent.containers.tenants import Tenant
 from gpupool.agent.elastic import tenant_socket
 from gpupool.agent.elastic.arbiter import Arbiter, Survey
 from gpupool.agent.elastic.borrower import Member
 from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.elastic.parking import Parking
 from gpupool.agent.settings import ElasticTerms
-from gpupool.agent.tenants import Tenant
 from gpupool.agent.watchdog import Use
 from gpupool.model.enforcement import WantedSize
 from gpupool.model.grant import CardShare, ContainerGrant

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from gpupool.agent.containers.tenants import Tenant, TenantStore
 from gpupool.agent.elastic import node_turns
 from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.settings import AgentSettings
-from gpupool.agent.tenants import Tenant, TenantStore
 from gpupool.errors import GpupoolError
 from gpupool.model.grant import Grant
 from tests.support.builders import container_grant, pod

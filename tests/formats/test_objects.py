@@ -16,7 +16,7 @@ from gpupool import assets
 from gpupool.agent.settings import AgentSettings
 from gpupool.bringup.objects import StoredRevision
 from gpupool.bringup.snapshot import Site
-from gpupool.controller import certificates
+from gpupool.controller.admission import certificates
 from gpupool.controller.definitions import REVISION_ANNOTATION
 from gpupool.controller.peers import LABELS, pod_of_holder
 from gpupool.controller.settings import ControllerSettings

@@ -9,11 +9,11 @@ from pathlib import Path
 import msgspec
 
 from gpupool.admission.set_aside import _SetAside
+from gpupool.agent.accounting.guests import _Replicas
+from gpupool.agent.containers.tenants import Tenant, TenantStore
 from gpupool.agent.elastic.journal import Journal, _Entries
-from gpupool.agent.guests import _Replicas
-from gpupool.agent.health import XidHealth, _HealthFile
+from gpupool.agent.hardware.health import XidHealth, _HealthFile
 from gpupool.agent.settings import HealthSettings
-from gpupool.agent.tenants import Tenant, TenantStore
 from gpupool.bringup.chart_spec import _Carried
 from gpupool.bringup.record import HostFacts, Record
 from gpupool.bringup.validation.outcome import ProbeReport

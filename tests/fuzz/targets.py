@@ -14,12 +14,12 @@ import msgspec
 from aiohttp import web
 
 from gpupool.admission import AdmissionSettings
+from gpupool.agent.containers.processes import parse_cgroups
+from gpupool.agent.containers.tenants import Tenant
 from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.elastic.protocol import Report
 from gpupool.agent.elastic.wishes import Wishes
-from gpupool.agent.processes import parse_cgroups
-from gpupool.agent.tenants import Tenant
-from gpupool.controller import webhook
+from gpupool.controller.admission import webhook
 from gpupool.errors import GpupoolError
 from gpupool.model import stored
 from gpupool.model.grant import CardShare, Grant

@@ -8,7 +8,7 @@ import subprocess
 from functools import cache, partial
 from pathlib import Path
 
-from gpupool.agent.nvml import Driver
+from gpupool.agent.hardware.nvml import Driver
 from gpupool.local.site import find_nvml
 from gpupool.simulated_driver import client
 from tests.gpu import parking, remote, telemetry

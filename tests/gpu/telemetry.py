@@ -5,8 +5,8 @@ import re
 import subprocess
 import time
 
-from gpupool.agent.sensors import read_sensors
-from gpupool.agent.topology import read_topology
+from gpupool.agent.hardware.sensors import read_sensors
+from gpupool.agent.hardware.topology import read_topology
 from tests.gpu.bench import PROGRAMS, require
 
 PERIOD_S = 2

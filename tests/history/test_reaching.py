@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from yarl import URL
 
-from gpupool.controller.authority import new_authority, new_serving_pair
+from gpupool.controller.admission.authority import new_authority, new_serving_pair
 from gpupool.history.locate import proxy_path
 from gpupool.kube.client import ApiError
 from tests.history.running import run

@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestServer
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
-from gpupool.controller.authority import KeyPair, new_authority, new_serving_pair
+from gpupool.controller.admission.authority import KeyPair, new_authority, new_serving_pair
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.contexts import default_namespace

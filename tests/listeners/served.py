@@ -9,7 +9,7 @@ from aiohttp import web
 from aiohttp.test_utils import unused_port
 from msgspec.structs import replace
 
-from gpupool.controller.authority import new_authority, new_serving_pair
+from gpupool.controller.admission.authority import new_authority, new_serving_pair
 from gpupool.listeners import bounds
 from gpupool.listeners.http import listening
 

@@ -7,7 +7,7 @@ import pytest
 import uvloop
 
 from gpupool.admission import AdmissionSettings
-from gpupool.controller import webhook
+from gpupool.controller.admission import webhook
 from gpupool.controller.extender import extender_app
 from gpupool.listeners import bounds
 from gpupool.listeners.open_files import allow_many_open_files

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from gpupool.admission import AdmissionSettings
-from gpupool.controller.server_pods import server_for
+from gpupool.controller.remote.server_pods import server_for
 from gpupool.doctor.facts import Cluster
 from gpupool.doctor.remote import remote_tenants
 from gpupool.doctor.rules.cluster import judge_cluster

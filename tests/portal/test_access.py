@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from gpupool.controller.authority import new_authority, new_serving_pair
+from gpupool.controller.admission.authority import new_authority, new_serving_pair
 from gpupool.kube.client import ApiError
 from gpupool.portal.access.cookies import KNOWN_BROWSER, SESSION
 from gpupool.portal.access.guesses import ALL_STRANGERS, EACH, GuessLimit, network_of

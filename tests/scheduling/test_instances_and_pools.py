@@ -12,7 +12,7 @@ from gpupool.model.quota import CARD
 from gpupool.model.request import CardFilter, Role
 from gpupool.picture.card_marks import NO_MARKS
 from gpupool.scheduling.node_search import fit_on_node
-from gpupool.scheduling.prices import solve_prices
+from gpupool.scheduling.pricing.prices import solve_prices
 from gpupool.scheduling.resizing import resize
 from tests.scheduling.pools import chosen, cluster
 from tests.scheduling.teams import SETTINGS, Teams, bound
@@ -56,9 +56,9 @@ def test_under_mixed_an_instance_goes_only_to_its_profile():
     assert chosen(pool, request(of("1g.10gb"))) == [["a-2"]]
     assert chosen(pool, request(of("1g.10gb.me"))) == [["a-1"]]
     assert refusal(pool, request(whole())) == (
-        "CardsInMigMode: asks 1 whole card. Every card is cut into MIG instances. Ask for nvidia.com/mig-1g.10gb "
-        "(9.7 GiB), nvidia.com/mig-1g.10gb.me (9.7 GiB), nvidia.com/mig-3g.40gb (39.5 GiB), or have a node "
-        "labelled nvidia.com/mig.config=all-disabled."
+        "CardsInMigMode: asks 1 whole card. Every card is cut into MIG instances. Ask for "
+        "nvidia.com/mig-1g.10gb (9.7 GiB), nvidia.com/mig-1g.10gb.me (9.7 GiB), "
+        "nvidia.com/mig-3g.40gb (39.5 GiB), or have a node labelled nvidia.com/mig.config=all-disabled."
     )
     assert "which are not shared" in refusal(pool, request(share(1000)))
     assert refusal(pool, request(of("2g.20gb"))).startswith(

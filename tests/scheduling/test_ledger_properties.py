@@ -14,7 +14,7 @@ from gpupool.model.request import Policy, Role
 from gpupool.scheduling.booking import NOTHING
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.placer import Placer
-from gpupool.scheduling.prices import solve_prices
+from gpupool.scheduling.pricing.prices import solve_prices
 from gpupool.scheduling.settings import PlacementSettings
 from tests.support.builders import cards, container_grant, request, share, whole
 

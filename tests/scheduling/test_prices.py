@@ -6,7 +6,7 @@ import pytest
 
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import NO_CARDS, CardFilter, Policy
-from gpupool.scheduling.prices import solve_prices
+from gpupool.scheduling.pricing.prices import solve_prices
 from gpupool.scheduling.settings import PlacementSettings
 from tests.scheduling.pools import chosen, cluster
 from tests.support.builders import cards, grant, request, share, whole

@@ -8,7 +8,7 @@ from gpupool.model.proposal import larger_of
 from gpupool.model.request import Role
 from gpupool.scheduling.booking import obstacle
 from gpupool.scheduling.ledger import Ledger
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 from gpupool.scheduling.resizing import describe_size, resize
 from gpupool.scheduling.settings import PlacementSettings
 from tests.support.builders import cards, container_grant, grant

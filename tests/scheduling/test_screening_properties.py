@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from gpupool.model.host import Host
 from gpupool.model.request import CardFilter, Policy, Role
 from gpupool.scheduling.node_search import fit_on_node
-from gpupool.scheduling.prices import solve_prices
-from gpupool.scheduling.refusal import explain
+from gpupool.scheduling.pricing.prices import solve_prices
+from gpupool.scheduling.refusals.refusal import explain
 from gpupool.scheduling.settings import PlacementSettings
 from tests.scheduling.pools import cluster
 from tests.support.builders import cards, request, share, whole

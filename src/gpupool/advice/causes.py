@@ -18,7 +18,7 @@ from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Tenancy
 from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.node_search import fit_on_node
-from gpupool.scheduling.shortfall import some
+from gpupool.scheduling.refusals.shortfall import some
 
 REASONS_SHOWN = 4
 CLOSED_NODES_TRIED = 50

@@ -13,8 +13,8 @@ from gpupool.kube.client import ApiClient
 from gpupool.model.request import Request
 from gpupool.model.sizes import count_of
 from gpupool.scheduling.claim import Stage, Tenancy
-from gpupool.scheduling.refusal import describe_ask as describe
-from gpupool.scheduling.shortfall import some
+from gpupool.scheduling.refusals.refusal import describe_ask as describe
+from gpupool.scheduling.refusals.shortfall import some
 
 BUDGET_S = 10.0
 MOST_SUGGESTIONS = 3

@@ -22,7 +22,7 @@ from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import UNFINISHED, Metadata, Pod
 from gpupool.model import stored
 from gpupool.picture.claims import request_of
-from gpupool.scheduling.shortfall import some
+from gpupool.scheduling.refusals.shortfall import some
 
 _OF_MANY_PODS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
 _REFUSED = "was refused when the scheduler last tried it"

@@ -7,7 +7,7 @@ import click
 
 from gpupool.advice.results import Advice, Edit, Suggestion, Verdict
 from gpupool.printable import printable
-from gpupool.scheduling.shortfall import some
+from gpupool.scheduling.refusals.shortfall import some
 
 _COLOURS = {Verdict.BLOCKED: "red", Verdict.UNKNOWN: "yellow", Verdict.WAITS: "yellow"}
 MOST_EDITS = 8

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import msgspec
 
-from gpupool.agent.census import Holders
-from gpupool.agent.delivery import DriverDelivery
+from gpupool.agent.accounting.census import Holders
+from gpupool.agent.containers.pods import in_start_order
+from gpupool.agent.containers.processes import unified_cgroup
+from gpupool.agent.containers.tenants import Key, Tenant, TenantStore
+from gpupool.agent.devices.delivery import DriverDelivery
 from gpupool.agent.elastic.standing import Standing, busy_shares, within_turn
-from gpupool.agent.machine import Machine
-from gpupool.agent.pods import in_start_order
-from gpupool.agent.processes import unified_cgroup
+from gpupool.agent.hardware.machine import Machine
 from gpupool.agent.settings import AgentSettings, ComputeMode
-from gpupool.agent.tenants import Key, Tenant, TenantStore
 from gpupool.agent.watchdog import Use, Watchdog, measure
 from gpupool.errors import GpupoolError
 from gpupool.kube.objects import Pod

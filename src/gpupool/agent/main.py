@@ -5,16 +5,16 @@ import logging
 import time
 from pathlib import Path
 
-from gpupool.agent import metrics
-from gpupool.agent.checkup import Checkup
-from gpupool.agent.delivery import DriverDelivery, choose_method
-from gpupool.agent.driver_files import DriverFiles, find_driver
-from gpupool.agent.kubelet import Kubelet, kubelet_credentials
-from gpupool.agent.machine import Machine
+from gpupool.agent.containers.kubelet import Kubelet, kubelet_credentials
+from gpupool.agent.devices.delivery import DriverDelivery, choose_method
+from gpupool.agent.hardware.driver_files import DriverFiles, find_driver
+from gpupool.agent.hardware.machine import Machine
+from gpupool.agent.hardware.nvml import Driver, DriverError
 from gpupool.agent.mig.manager import strategy_of
 from gpupool.agent.node import NodeAgent
-from gpupool.agent.nvml import Driver, DriverError
-from gpupool.agent.publisher import Node, Publisher, read_node
+from gpupool.agent.reporting import metrics
+from gpupool.agent.reporting.checkup import Checkup
+from gpupool.agent.reporting.publisher import Node, Publisher, read_node
 from gpupool.agent.settings import AgentSettings
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient

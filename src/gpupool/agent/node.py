@@ -9,36 +9,36 @@ from pathlib import Path
 
 from msgspec import UNSET
 
-from gpupool.agent.allocator import Allocator
-from gpupool.agent.checkup import Checkup
-from gpupool.agent.custody import Custody
-from gpupool.agent.delivery import DriverDelivery
-from gpupool.agent.device_access import DeviceAccess, Running, running_containers
+from gpupool.agent.accounting.guests import Guests
+from gpupool.agent.accounting.occupancy import Occupancy
+from gpupool.agent.accounting.usage import Look
+from gpupool.agent.containers.kubelet import Kubelet
+from gpupool.agent.containers.pods import NodePods
+from gpupool.agent.containers.selinux import label_tenant_mounts
+from gpupool.agent.containers.shims import Shims
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.device_plugin.allocator import Allocator
+from gpupool.agent.device_plugin.custody import Custody
+from gpupool.agent.device_plugin.plugin import DevicePlugin
+from gpupool.agent.device_plugin.plugins import DevicePlugins
+from gpupool.agent.device_plugin.predecessors import Predecessors
+from gpupool.agent.devices.access import DeviceAccess, Running, running_containers
+from gpupool.agent.devices.delivery import DriverDelivery
 from gpupool.agent.elastic.node_turns import NodeTurns
 from gpupool.agent.enforcer import Enforcer
-from gpupool.agent.guests import Guests
-from gpupool.agent.kubelet import Kubelet
-from gpupool.agent.labels import node_labels
-from gpupool.agent.machine import Machine
-from gpupool.agent.metrics import Exporter
-from gpupool.agent.mig.inventory import Inventory
-from gpupool.agent.mig.labels import mig_labels
+from gpupool.agent.hardware.inventory import Inventory
+from gpupool.agent.hardware.labels import node_labels
+from gpupool.agent.hardware.machine import Machine
+from gpupool.agent.hardware.mig_labels import mig_labels
+from gpupool.agent.hardware.topology import pci_attribute
 from gpupool.agent.mig.manager import MigManager
 from gpupool.agent.mig.vacancy import Vacancy
-from gpupool.agent.notices import Notices
-from gpupool.agent.occupancy import Occupancy
-from gpupool.agent.plugin import DevicePlugin
-from gpupool.agent.plugins import DevicePlugins
-from gpupool.agent.pods import NodePods
-from gpupool.agent.predecessors import Predecessors
-from gpupool.agent.publisher import Node, Publisher
+from gpupool.agent.reporting.checkup import Checkup
+from gpupool.agent.reporting.metrics import Exporter
+from gpupool.agent.reporting.notices import Notices
+from gpupool.agent.reporting.publisher import Node, Publisher
 from gpupool.agent.resizes import Resizes
-from gpupool.agent.selinux import label_tenant_mounts
 from gpupool.agent.settings import AgentSettings
-from gpupool.agent.shims import Shims
-from gpupool.agent.tenants import TenantStore
-from gpupool.agent.topology import pci_attribute
-from gpupool.agent.usage import Look
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNodeStatus

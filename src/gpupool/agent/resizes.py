@@ -14,9 +14,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from gpupool.agent.census import Holders, memory_mib_of
-from gpupool.agent.machine import Machine
-from gpupool.agent.tenants import Key, Tenant, TenantStore
+from gpupool.agent.accounting.census import Holders, memory_mib_of
+from gpupool.agent.containers.tenants import Key, Tenant, TenantStore
+from gpupool.agent.hardware.machine import Machine
 from gpupool.kube.objects import Pod
 from gpupool.model import stored
 from gpupool.model.enforcement import ResizeAnswer, TenantState

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpupool.agent.machine import Machine
+from gpupool.agent.containers.tenants import Key, Tenant
+from gpupool.agent.hardware.machine import Machine
 from gpupool.agent.settings import WatchdogSettings
-from gpupool.agent.tenants import Key, Tenant
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.shim import is_loaded_in
 

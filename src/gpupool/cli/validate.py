@@ -19,7 +19,7 @@ from gpupool.kube.release import release_namespace
 from gpupool.model.sizes import count_of
 from gpupool.overview.table import PIPE_WIDTH
 from gpupool.printable import printable
-from gpupool.scheduling.shortfall import some
+from gpupool.scheduling.refusals.shortfall import some
 
 
 @click.command()

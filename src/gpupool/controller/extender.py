@@ -11,7 +11,7 @@ from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
 from gpupool.kube.objects import Metadata, Pod
 from gpupool.listeners import bounds
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 
 MAX_SCORE = 10
 # kube-scheduler decodes a refusal's text once for each node that has it. Past this many, one node has it.

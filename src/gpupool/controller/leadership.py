@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from http import HTTPStatus
 
-from gpupool.controller.binder import LEAD_SEEN_S, StillLeading
 from gpupool.controller.peers import pod_of_holder
+from gpupool.controller.placing.binder import LEAD_SEEN_S, StillLeading
 from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError

@@ -5,14 +5,14 @@ import socket
 
 from gpupool.advice.settings import PoolSettings
 from gpupool.controller import metrics
-from gpupool.controller.certificates import Certificates
+from gpupool.controller.admission.certificates import Certificates
+from gpupool.controller.admission.webhook import webhook_app
 from gpupool.controller.definitions import update_definition
 from gpupool.controller.extender import extender_app
 from gpupool.controller.leadership import Leadership
 from gpupool.controller.peers import Peers
 from gpupool.controller.settings import ControllerSettings
 from gpupool.controller.term import Term
-from gpupool.controller.webhook import webhook_app
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import in_cluster
 from gpupool.kube.events import EventRecorder

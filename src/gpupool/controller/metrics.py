@@ -14,15 +14,15 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from gpupool.bringup.metrics import STAGES
-from gpupool.controller.pool import Pool
-from gpupool.controller.waiting import WaitingRoom
+from gpupool.controller.placing.pool import Pool
+from gpupool.controller.placing.waiting import WaitingRoom
 from gpupool.kube.objects import Pod
 from gpupool.model.enforcement import LinkState
 from gpupool.model.quota import CARD
 from gpupool.model.sizes import MIB
 from gpupool.picture.applicants import Unbound
 from gpupool.scheduling.quotas import GRANTED
-from gpupool.scheduling.refusal import CODES
+from gpupool.scheduling.refusals.refusal import CODES
 
 # Of the pods that have waited longest, this many get a series each.
 MAX_PENDING_SERIES = 1000

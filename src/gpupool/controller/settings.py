@@ -3,7 +3,7 @@
 import msgspec
 
 from gpupool.admission import AdmissionSettings
-from gpupool.controller.certificates import WebhookNames
+from gpupool.controller.admission.certificates import WebhookNames
 from gpupool.portal.settings import PortalSettings
 from gpupool.scheduling.settings import PlacementSettings, PreemptionSettings
 

@@ -9,25 +9,25 @@ from typing import Any
 
 from gpupool.bringup.reconciler import Reconciler
 from gpupool.controller import metrics
-from gpupool.controller.binder import Binder, StillLeading
-from gpupool.controller.broken_gangs import BrokenGangs
-from gpupool.controller.evictions import Evictions
-from gpupool.controller.filtering import Filter
-from gpupool.controller.gangs import Gangs
-from gpupool.controller.overruns import OverrunEvictor
-from gpupool.controller.pool import Pool
-from gpupool.controller.preemptor import Preemptor
-from gpupool.controller.pricing import keep_prices_fresh
+from gpupool.controller.eviction.broken_gangs import BrokenGangs
+from gpupool.controller.eviction.evictions import Evictions
+from gpupool.controller.eviction.overruns import OverrunEvictor
+from gpupool.controller.eviction.preemptor import Preemptor
+from gpupool.controller.eviction.usher import Usher
+from gpupool.controller.placing.binder import Binder, StillLeading
+from gpupool.controller.placing.filtering import Filter
+from gpupool.controller.placing.gangs import Gangs
+from gpupool.controller.placing.pool import Pool
+from gpupool.controller.placing.pricing import keep_prices_fresh
+from gpupool.controller.placing.setbacks import Setbacks
+from gpupool.controller.placing.stamps import REQUEST_LIFE_S, Stamper
+from gpupool.controller.placing.waiting import WaitingRoom
+from gpupool.controller.placing.watches import Watches
 from gpupool.controller.quota_status import keep_quota_status
-from gpupool.controller.remote_cards import RemoteCards
-from gpupool.controller.resizes import Resizer
-from gpupool.controller.setbacks import Setbacks
+from gpupool.controller.remote.cards import RemoteCards
+from gpupool.controller.resizing.resizes import Resizer
 from gpupool.controller.settings import ControllerSettings
-from gpupool.controller.stamps import REQUEST_LIFE_S, Stamper
-from gpupool.controller.usher import Usher
 from gpupool.controller.volcano import keep_groups_queued
-from gpupool.controller.waiting import WaitingRoom
-from gpupool.controller.watches import Watches
 from gpupool.dialects import gpu_resource_names
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder

@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from gpupool.agent.elastic.tenant_socket import peer_of
-from gpupool.agent.machine import Machine
-from gpupool.agent.nvml import Driver, DriverError
+from gpupool.agent.hardware.machine import Machine
+from gpupool.agent.hardware.nvml import Driver, DriverError
 from gpupool.agent.settings import HealthSettings
 from gpupool.errors import GpupoolError
 from gpupool.listeners.open_files import allow_many_open_files

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from gpupool.agent.containers.tenants import Key, Tenant
 from gpupool.agent.elastic.announcer import Reason
 from gpupool.agent.elastic.arbiter import Arbiter, Survey
 from gpupool.agent.elastic.borrower import Member
@@ -13,7 +14,6 @@ from gpupool.agent.elastic.host_memory import HostMemory
 from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.elastic.memory_cgroups import MemoryCgroups
 from gpupool.agent.settings import ElasticSettings
-from gpupool.agent.tenants import Key, Tenant
 from gpupool.agent.watchdog import Use
 from gpupool.local.claims import ElasticClaim, turns_address
 from gpupool.model.card import Card

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from gpupool.agent.driver_files import LIBRARY_DIRS
+from gpupool.agent.hardware.driver_files import LIBRARY_DIRS
 from gpupool.agent.settings import ElasticTerms
 from gpupool.errors import GpupoolError
 from gpupool.local import protocol

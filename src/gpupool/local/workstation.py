@@ -7,11 +7,11 @@ from pathlib import Path
 
 import msgspec
 
+from gpupool.agent.containers.tenants import Key, Tenant
 from gpupool.agent.elastic.arbiter import Arbiter
 from gpupool.agent.elastic.standing import busy_shares
-from gpupool.agent.machine import Machine
+from gpupool.agent.hardware.machine import Machine
 from gpupool.agent.settings import WatchdogSettings
-from gpupool.agent.tenants import Key, Tenant
 from gpupool.agent.watchdog import Use, Watchdog, measure, memory_maps
 from gpupool.errors import GpupoolError
 from gpupool.local import protocol
@@ -24,7 +24,7 @@ from gpupool.model.request import Request
 from gpupool.overview.report import Report, TenantRow, card_row
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.node_search import fit_on_node
-from gpupool.scheduling.refusal import explain
+from gpupool.scheduling.refusals.refusal import explain
 from gpupool.scheduling.settings import PlacementSettings
 from gpupool.scheduling.turns_compute import with_present_cap
 

@@ -8,7 +8,7 @@ from gpupool.picture.picture import Picture
 from gpupool.scheduling.allotting import has_host_room
 from gpupool.scheduling.claim import GangKey, Tenancy
 from gpupool.scheduling.lineups import Applicant
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 
 
 def incomplete(key: GangKey, state: GangState) -> Refusal | None:

@@ -37,7 +37,7 @@ from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.placer import Nodes, Placer
 from gpupool.scheduling.preemption.planner import Planner
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 from gpupool.scheduling.settings import PlacementSettings, PreemptionSettings
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from gpupool.picture.remote_reach import RemoteReach
 from gpupool.scheduling.allotting import Allotter
 from gpupool.scheduling.claim import Claim
 from gpupool.scheduling.placer import Nodes, Placer
-from gpupool.scheduling.refusal import Refusal, describe_ask
+from gpupool.scheduling.refusals.refusal import Refusal, describe_ask
+from gpupool.scheduling.refusals.shortfall import some
 from gpupool.scheduling.remote import MAX_LEGS, cards_asked, cards_in, part_of
-from gpupool.scheduling.shortfall import some
 
 
 def remote_refusal(

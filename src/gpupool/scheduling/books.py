@@ -18,7 +18,7 @@ from gpupool.scheduling.claim import Claim, GangKey, Stage, Tenancy
 from gpupool.scheduling.kinds import Kind, kind_of
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.quotas import EVERY_STAGE, Excess, Quotas
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 
 K = TypeVar("K")
 BudgetKey = tuple[str, str]  # a namespace, and the name of a PodDisruptionBudget in it

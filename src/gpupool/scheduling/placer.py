@@ -7,16 +7,16 @@ import numpy as np
 from gpupool.model.grant import Grant
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import Policy, Request
-from gpupool.scheduling.demand import Demand
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.node_search import Effort, fit_on_node
 from gpupool.scheduling.offers import Mask, Offers, Row
-from gpupool.scheduling.prices import Prices
+from gpupool.scheduling.pricing.demand import Demand
+from gpupool.scheduling.pricing.prices import Prices
+from gpupool.scheduling.pricing.survey import Survey
 from gpupool.scheduling.ranking import Ranking, rank_offers
-from gpupool.scheduling.refusal import Refusal, explain
+from gpupool.scheduling.refusals.refusal import Refusal, explain
+from gpupool.scheduling.refusals.witnesses import witnesses
 from gpupool.scheduling.settings import PlacementSettings
-from gpupool.scheduling.survey import Survey
-from gpupool.scheduling.witnesses import witnesses
 
 # The nodes to choose from, by name or as `Placer.mask` gives them. None is every node.
 Nodes = Collection[str] | Mask | None

@@ -6,11 +6,12 @@ import numpy as np
 
 from gpupool.model.host import Host
 from gpupool.model.request import ContainerRequest, Policy, Request
-from gpupool.scheduling import screening, tuning
+from gpupool.scheduling import screening
 from gpupool.scheduling.elastic_room import ElasticRow
 from gpupool.scheduling.node_search import hardest_first
 from gpupool.scheduling.offers import Floats, Indexes, Offers, Row, sum_on_node
-from gpupool.scheduling.prices import Prices
+from gpupool.scheduling.pricing import tuning
+from gpupool.scheduling.pricing.prices import Prices
 from gpupool.scheduling.settings import PlacementSettings
 
 # Each is more than all that follow it can add up to, and than any policy's costs differ by.

@@ -14,7 +14,7 @@ from gpupool.model.request import ContainerRequest
 from gpupool.model.sizes import format_mib
 from gpupool.scheduling.booking import Booking, Obstacle, footprint, free_compute_percent, free_memory_mib
 from gpupool.scheduling.ledger import Ledger
-from gpupool.scheduling.refusal import Refusal
+from gpupool.scheduling.refusals.refusal import Refusal
 from gpupool.scheduling.settings import PlacementSettings
 
 

@@ -8,7 +8,7 @@ from gpupool.model.host import NO_HOST, Host
 from gpupool.model.request import NO_CARDS, CardFilter, ContainerRequest, Policy, Request
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.placer import Placer
-from gpupool.scheduling.prices import solve_prices
+from gpupool.scheduling.pricing.prices import solve_prices
 from gpupool.scheduling.settings import PlacementSettings
 from gpupool.simulation.trace import Node, Pod, Shape, Spot
 

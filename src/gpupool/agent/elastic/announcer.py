@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Container
 from enum import StrEnum
 
-from gpupool.agent.tenants import Key
+from gpupool.agent.containers.tenants import Key
 
 
 class Reason(StrEnum):

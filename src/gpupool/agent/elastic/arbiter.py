@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from gpupool.agent.containers.tenants import Key
 from gpupool.agent.elastic.alarm import Alarm
 from gpupool.agent.elastic.announcer import Announcer, Reason, Tell
 from gpupool.agent.elastic.borrower import Borrower, Member
@@ -17,7 +18,6 @@ from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.elastic.parking import AFTER_SHORTAGE_S, Parking
 from gpupool.agent.elastic.protocol import GO
 from gpupool.agent.elastic.standing import CRAMPED, Standing, standings_of
-from gpupool.agent.tenants import Key
 from gpupool.agent.watchdog import Use
 from gpupool.model.request import Role
 from gpupool.model.sizes import format_mib

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpupool.agent.containers.tenants import Tenant
 from gpupool.agent.elastic.protocol import Phase
 from gpupool.agent.elastic.tenant_socket import Address, Link, TenantSocket
 from gpupool.agent.elastic.wishes import Wishes
 from gpupool.agent.settings import ElasticTerms
-from gpupool.agent.tenants import Tenant
 from gpupool.agent.watchdog import Use
 
 FIRST_PARKING_DRIVER = 570

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpupool.agent.tenants import Key
+from gpupool.agent.containers.tenants import Key
 from gpupool.model import stored
 from gpupool.scheduling.turns import Sizes
 

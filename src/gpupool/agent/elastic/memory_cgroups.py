@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from gpupool.agent.processes import PROC
+from gpupool.agent.containers.processes import PROC
 from gpupool.model.sizes import MIB
 
 # By the cgroup version: the files of the limits and of the use, and the prefix of the statistics.

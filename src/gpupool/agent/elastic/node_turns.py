@@ -10,18 +10,18 @@ from pathlib import Path
 
 import msgspec
 
-from gpupool.agent.census import Holders
+from gpupool.agent.accounting.census import Holders
+from gpupool.agent.containers.pods import NodePods
+from gpupool.agent.containers.processes import origin_of
+from gpupool.agent.containers.tenants import Key, Tenant, TenantStore
 from gpupool.agent.elastic.announcer import Reason
 from gpupool.agent.elastic.arbiter import Arbiter, Survey
 from gpupool.agent.elastic.borrower import Member
 from gpupool.agent.elastic.host_memory import HostMemory
 from gpupool.agent.elastic.journal import Journal
 from gpupool.agent.elastic.memory_cgroups import MemoryCgroups
-from gpupool.agent.machine import Machine
-from gpupool.agent.pods import NodePods
-from gpupool.agent.processes import origin_of
+from gpupool.agent.hardware.machine import Machine
 from gpupool.agent.settings import AgentSettings
-from gpupool.agent.tenants import Key, Tenant, TenantStore
 from gpupool.agent.watchdog import measure
 from gpupool.errors import GpupoolError
 from gpupool.kube.events import EventRecorder

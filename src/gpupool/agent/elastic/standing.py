@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import msgspec
 
+from gpupool.agent.containers.tenants import Key, Tenant
 from gpupool.agent.elastic.borrower import PARKING_IS_OFF, STATE_IS_LOST, Borrower
-from gpupool.agent.tenants import Key, Tenant
 from gpupool.model.enforcement import ElasticState, TenantState, WantedSize
 from gpupool.model.grant import CardShare
 from gpupool.model.sizes import format_mib

@@ -1,1 +1,1 @@
-"""MIG: finding, labelling and handing out instances, and reshaping cards. See docs/reference/mig.md."""
+"""Follows a node's MIG labels, and reshapes its empty cards. See docs/mig.md."""

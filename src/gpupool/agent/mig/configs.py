@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gpupool.agent.mig.shapes import PROFILE_NAME, Profile, Shape, ShapeError, as_label, lay_out
-from gpupool.agent.nvml import CardFacts
+from gpupool.agent.hardware.mig_shapes import PROFILE_NAME, Profile, Shape, ShapeError, as_label, lay_out
+from gpupool.agent.hardware.nvml import CardFacts
 
 # By the card's slices: how many instances all-balanced has of each size.
 BALANCED = {7: {1: 2, 2: 1, 3: 1}, 4: {1: 2, 2: 1}}

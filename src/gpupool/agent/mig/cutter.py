@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import pynvml
 
-from gpupool.agent.mig import hardware
+from gpupool.agent.hardware import mig_calls as hardware
+from gpupool.agent.hardware.mig_shapes import Profile, Shape, ShapeError
+from gpupool.agent.hardware.nvml import CardFacts
 from gpupool.agent.mig.configs import OFF, Config
-from gpupool.agent.mig.shapes import Profile, Shape, ShapeError
-from gpupool.agent.nvml import CardFacts
 
 
 @dataclass(frozen=True)

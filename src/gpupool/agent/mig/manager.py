@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec import field
 from msgspec.structs import replace
 
-from gpupool.agent.custody import Custody
-from gpupool.agent.driver_files import DriverFiles
-from gpupool.agent.machine import Machine
-from gpupool.agent.mig.capabilities import capability_nodes
+from gpupool.agent.containers.pods import NodePods
+from gpupool.agent.device_plugin.custody import Custody
+from gpupool.agent.hardware.driver_files import DriverFiles
+from gpupool.agent.hardware.machine import Machine
+from gpupool.agent.hardware.mig_capabilities import capability_nodes
 from gpupool.agent.mig.reshaper import Reshaper, State
 from gpupool.agent.mig.vacancy import Vacancy
-from gpupool.agent.pods import NodePods
 from gpupool.agent.settings import AgentSettings
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient

@@ -7,10 +7,10 @@ from enum import StrEnum
 
 import pynvml
 
-from gpupool.agent.machine import Machine
+from gpupool.agent.hardware.machine import Machine
+from gpupool.agent.hardware.mig_shapes import ShapeError
 from gpupool.agent.mig.configs import Config
 from gpupool.agent.mig.cutter import Change, Cutter
-from gpupool.agent.mig.shapes import ShapeError
 from gpupool.agent.mig.vacancy import Vacancy
 from gpupool.kube.client import ApiError
 from gpupool.model.card import MigStrategy

@@ -7,9 +7,9 @@ that no Binding is under way, and then neither the API server nor the kubelet ma
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from gpupool.agent.kubelet import Kubelet
-from gpupool.agent.machine import Machine
-from gpupool.agent.tenants import TenantStore
+from gpupool.agent.containers.kubelet import Kubelet
+from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.hardware.machine import Machine
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode

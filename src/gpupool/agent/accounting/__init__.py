@@ -1,0 +1,1 @@
+"""Who uses each card, against who was granted it."""

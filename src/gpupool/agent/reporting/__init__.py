@@ -1,0 +1,1 @@
+"""What the agent tells others: its GpuNode, metrics, events and findings."""

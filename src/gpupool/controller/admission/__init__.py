@@ -1,0 +1,1 @@
+"""The webhook around the rules in `gpupool.admission`, and its certificates."""

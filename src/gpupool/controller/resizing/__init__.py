@@ -1,0 +1,1 @@
+"""Changes the Grant of a running pod. See docs/resize.md."""
