@@ -27,6 +27,16 @@ def test_a_pod_that_allows_remote_cards_gets_one_once(manifest):
     assert admit_pod(decision.mutated, ON).mutated == decision.mutated
 
 
+@pytest.mark.parametrize(
+    ("own", "added"), [("/usr/lo", True), ("/usr/local/bin/", False), ("/usr/local/bin/nvidia-smi", False)]
+)
+def test_nvidia_smi_is_mounted_unless_a_volume_of_the_pod_has_its_place(own, added):
+    manifest = pod(SHARE, annotations=ALLOWED)
+    manifest["spec"]["containers"][0]["volumeMounts"] = [{"name": "own", "mountPath": own}]
+    mounts = admit_pod(manifest, ON).mutated["spec"]["containers"][0]["volumeMounts"]
+    assert any(each.get("subPath") == "nvidia-smi" for each in mounts) == added
+
+
 def test_other_shares_get_none():
     assert not has_tunnel(admit_pod(pod(SHARE), ON))
 

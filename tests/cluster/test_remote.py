@@ -62,6 +62,7 @@ def test_a_pod_with_no_card_of_its_own_uses_two_nodes_and_is_their_servers_only_
     far, servers = cluster.pods()["far"], servers_of(cluster, "far")
     assert set(servers) == {"node1", "node2"}
     assert not servers_of(cluster, "near")
+    assert "2048MiB" in cluster.exec("near", "nvidia-smi").stdout
 
     granted = [card["uuid"] for leg in grant_of(far)["legs"] for card in leg["containers"][0]["cards"]]
     assert list(cards_in(cluster.exec("far", "cuda-client", "info").stdout)) == granted

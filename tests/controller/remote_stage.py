@@ -5,6 +5,7 @@ import itertools
 from gpupool.admission import AdmissionSettings
 from gpupool.controller.settings import ControllerSettings
 from gpupool.kube.client import ApiError
+from gpupool.model.names import TUNNEL_CONTAINER
 from gpupool.remote.settings import RemoteSettings
 from tests.controller.stage import Stage
 from tests.support.builders import request, share
@@ -32,6 +33,13 @@ class RemoteStage(Stage):
         """Each server pod's tenant, by the server's name."""
         grants = ((name, self.pod(name).grant()) for name in sorted(self.bound()))
         return {name: grant.serves.name for name, grant in grants if grant and grant.serves}
+
+    def touch(self, name, requeue=True):
+        """A tenant that runs has had its link."""
+        status = self.pods[name].get("status", {})
+        if status.get("phase") == "Running" and (grant := self.pod(name).grant()) and grant.legs:
+            status.setdefault("initContainerStatuses", [{"name": TUNNEL_CONTAINER, "ready": True}])
+        super().touch(name, requeue)
 
     async def step(self, seconds=0):
         await super().step(seconds)

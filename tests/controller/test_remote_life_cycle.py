@@ -2,17 +2,20 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
-from gpupool.controller.remote.server_pods import link_of
+from gpupool.admission import AdmissionSettings
+from gpupool.controller.remote.server_pods import link_of, server_for
 from gpupool.controller.resizing.checks import running_share
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Lease, Metadata
+from gpupool.kube.objects import Lease, Metadata, Pod
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.model.names import CORDON_ANNOTATION, TUNNEL_CONTAINER
+from gpupool.picture.remote_reach import RemoteTerms
 from gpupool.remote.names import PREPARE_CONTAINER
-from tests.controller.remote_stage import RemoteStage, anywhere
+from tests.controller.remote_stage import REMOTE, RemoteStage, anywhere
 
 
 @pytest.fixture
@@ -37,7 +40,10 @@ def certificate(word):
 def start(stage, name, word, **status):
     ended = {"terminated": {"exitCode": 0, "message": certificate(word)}}
     stage.pods[name]["status"] |= {
-        "initContainerStatuses": [{"name": PREPARE_CONTAINER, "state": ended}],
+        "initContainerStatuses": [
+            {"name": PREPARE_CONTAINER, "state": ended},
+            {"name": TUNNEL_CONTAINER, "ready": True},
+        ],
         **status,
     }
     stage.touch(name)
@@ -156,9 +162,30 @@ async def test_a_pod_that_only_has_the_servers_name_is_not_trusted(stage, server
 
 
 async def test_each_loss_of_the_link_is_an_event(stage, server):
-    for ready in (False, True, False, False, True, False):
+    for ready in (False, False, True, False, True):
         set_tunnel(stage, ready=ready)
-    assert reasons(stage) == ["RemoteCardsConnected", "RemoteCardsUnreachable"] * 2
+    assert reasons(stage) == ["RemoteCardsUnreachable", "RemoteCardsConnected"] * 2
+
+
+@pytest.mark.parametrize(
+    ("comes_up", "told"), [(False, "RemoteCardsUnreachable"), (True, "RemoteCardsConnected")]
+)
+async def test_a_new_leader_tells_of_a_link_that_was_lost_before_it_led(stage, server, comes_up, told):
+    stage.pods["p"]["status"]["initContainerStatuses"][0]["ready"] = False
+    await (await stage.lead()).step()
+    set_tunnel(stage, ready=comes_up)
+    for _ in range(3):
+        await stage.step(4)
+    assert reasons(stage) == [told]
+
+
+@pytest.mark.parametrize(("asked", "milli"), [("0", [0, 0, 0]), ("100m", [10, 100, 10])])
+async def test_a_server_requests_nothing_or_else_something_for_each_container(stage, server, asked, milli):
+    """A LimitRange's minimum holds for every container."""
+    settings = AdmissionSettings(remote=replace(REMOTE, server_resources={"requests": {"cpu": asked}}))
+    made = msgspec.convert(server_for(stage.pods["p"], stage.pod("p").grant().legs[0], settings), Pod)
+    assert [each.resources.requests.host.cpu_milli for each in made.all_containers] == milli
+    assert RemoteTerms.of(settings).server_host == made.host
 
 
 @pytest.mark.parametrize(
@@ -170,7 +197,7 @@ async def test_a_pod_that_ends_gets_an_event_only_if_its_link_was_lost(stage, se
     set_tunnel(stage, state={"terminated": {"message": last_words}})
     stage.term.pod_removed(stage.pod("p").slim())
     await stage.step()
-    assert reasons(stage)[1:] == told
+    assert reasons(stage) == told
 
 
 async def test_a_server_that_must_make_way_stands_for_its_tenant(stage, server):

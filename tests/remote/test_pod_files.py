@@ -42,6 +42,23 @@ def test_the_client_brings_its_libraries_and_no_second_cxx_runtime(tmp_path, has
     assert ("gp_nghttp2.so.14" if real_engine() else "gp_wire.so.1") in loaded
 
 
+@pytest.mark.parametrize("image_has_one", [True, False])
+def test_nvidia_smi_is_the_client_images(tmp_path, monkeypatch, image_has_one):
+    tenant = TenantPod(tmp_path / "pod")
+    for tool in ("sh", "mkdir", "cp", "ldd", "grep"):
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    if image_has_one:
+        (tmp_path / names.SMI).write_text("#!/bin/sh\necho the engine\n")
+        (tmp_path / names.SMI).chmod(0o755)
+    folder = small_engine()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    tenant.copy_engine(folder)
+    for _ in range(2):
+        install_client(tenant.folders.shared, REMOTE)
+    status, output = subprocess.getstatusoutput(str(tenant.folders.shared / names.SMI))
+    assert (status, output) == (0, "the engine") if image_has_one else "has no nvidia-smi" in output
+
+
 @pytest.mark.parametrize(
     ("path", "content", "message"),
     [

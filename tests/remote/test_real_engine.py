@@ -65,6 +65,8 @@ def test_a_pod_on_a_node_with_no_card_adds_vectors_within_its_limit(cluster):  #
     eventually(lambda: "Test PASSED" in cluster.logs("far"))
     assert cards_in(run("cuda-client", "info")) == {uuid: SHARE_MIB}
     assert json.loads(run("python", "-c", NVML)) == {uuid: SHARE_MIB}
+    query = "--query-gpu=uuid,memory.total", "--format=csv,noheader"
+    assert run("nvidia-smi", *query) == f"{uuid}, {SHARE_MIB} MiB"
     assert run("cuda-client", "vector-add", "--elements=500000") == "Test PASSED"
     assert run("cuda-client", "alloc", "512") == "CUDA_SUCCESS"
     # It would fit but for the first process, which the same limit holds.

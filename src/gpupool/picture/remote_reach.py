@@ -1,7 +1,7 @@
 """Where a pod with remote cards may run, and which nodes may lend to it."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import convert
@@ -35,11 +35,14 @@ class RemoteTerms(NamedTuple):
         remote = settings.remote
         if not remote.enabled:
             return None
-        requests = {
-            key: str(amount) for key, amount in (remote.server_resources.get("requests") or {}).items()
-        }
+        host = _requested(remote.server_resources) + _requested(remote.server_tunnel_resources)
         tolerations = convert(remote.server_tolerations, tuple[Toleration, ...])
-        return cls(tolerations, convert(requests, Amounts).host, bool(settings.runtime_class_name))
+        return cls(tolerations, host, bool(settings.runtime_class_name))
+
+
+def _requested(resources: dict[str, Any]) -> Host:
+    amounts = {key: str(amount) for key, amount in (resources.get("requests") or {}).items()}
+    return convert(amounts, Amounts).host
 
 
 class RemoteReach:

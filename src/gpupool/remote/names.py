@@ -28,6 +28,7 @@ STATE_FILE = "state"  # one line: READY, or what is wrong
 CLIENT_FOLDER = "lib"
 COPIED_FOLDER = "copied"
 PRELOAD_FILE = "ld.so.preload"
+SMI = "nvidia-smi"
 LAUNCHER = "confine"
 ENGINE_SOCKET = "engine.sock"
 READY = "ready"

@@ -59,8 +59,7 @@ def _metadata(tenant: Json, leg: Grant, settings: RemoteSettings) -> Json:
 def _spec(tenant: Json, leg: Grant, settings: RemoteSettings) -> Json:
     served = container_named(tenant, leg.containers[0].container)
     context = restricted_context(tenant, served)
-    resources = settings.tunnel_resources | {"requests": {"cpu": "0", "memory": "0"}}
-    common = {"securityContext": context, "resources": resources}
+    common = {"securityContext": context, "resources": settings.server_tunnel_resources}
     tunnel = own_container(names.TUNNEL_CONTAINER, ["server"], common, settings) | {
         "ports": [{"name": "tunnel", "containerPort": names.SERVER_PORT}],
         "readinessProbe": state_probe(period_s=5, failures=1),

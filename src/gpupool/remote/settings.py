@@ -35,3 +35,12 @@ class RemoteSettings(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
             "limits": {"cpu": "1", "memory": "192Mi"},
         }
     )
+
+    @property
+    def server_tunnel_resources(self) -> dict[str, Any]:
+        """It requests only what the server does too: nothing, unless a LimitRange has a minimum to meet."""
+        server, own = (each.get("requests") or {} for each in (self.server_resources, self.tunnel_resources))
+        requests = {
+            key: "0" if str(server.get(key, 0)) == "0" else own.get(key, "0") for key in ("cpu", "memory")
+        }
+        return self.tunnel_resources | {"requests": requests}

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from pathlib import PurePosixPath
 
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.remote import engine, names, networks
@@ -19,15 +20,19 @@ from gpupool.remote.containers import (
 from gpupool.remote.settings import RemoteSettings
 
 PRELOAD_PATH = "/etc/ld.so.preload"
+# Not /usr/bin, where the node puts its own if the cards turn out to be local.
+SMI_PATH = PurePosixPath("/usr/local/bin", names.SMI)
 # The engine's server image is large, and restarting the sidecar would not fetch it sooner.
 PATIENCE_S = 24 * 3600
 _VARIABLES = (engine.SERVERS_VARIABLE, *engine.CLIENT_VARIABLES)
-# Arguments: a folder, then libraries. Copies them and all that they link against, if the Grant is remote.
+# Arguments: a folder, then libraries. If the Grant is remote, copies them, all that they link against,
+# and the image's nvidia-smi.
 COPY_SCRIPT = f"""set -e
 [ -n "${engine.SERVERS_VARIABLE}" ] || exit 0
 to=$1; shift
 mkdir -p "$to"
 cp -fL "$@" "$to"
+if smi=$(command -v {names.SMI}); then cp -fL "$smi" "$to"; fi
 ldd "$@" > "$to/.needs"
 if grep 'not found' "$to/.needs"; then exit 1; fi
 while read -r name arrow path rest; do
@@ -62,7 +67,10 @@ def with_tunnel(pod: Json, container_name: str, settings: RemoteSettings) -> Jso
     ]
     shared = mount(names.SHARED_VOLUME, read_only=True)
     preload = shared | {"mountPath": PRELOAD_PATH, "subPath": names.PRELOAD_FILE}
-    container["volumeMounts"] = [*container.get("volumeMounts", ()), shared, preload]
+    own = container.get("volumeMounts") or ()
+    covered = any(SMI_PATH.is_relative_to(PurePosixPath("/", str(each.get("mountPath")))) for each in own)
+    smi = [] if covered else [shared | {"mountPath": str(SMI_PATH), "subPath": names.SMI}]
+    container["volumeMounts"] = [*own, shared, preload, *smi]
     if network := networks.network_of(pod, settings):
         networks.attach(pod.setdefault("metadata", {}), network)
     return pod

@@ -7,8 +7,10 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpupool.assets import native_dir
 from gpupool.errors import GpupoolError
 from gpupool.remote import engine
+from gpupool.remote.names import SMI
 from gpupool.sandbox.host import architecture
 from gpupool.sandbox.images.layers import Layer, build_layer, copy_file
 from gpupool.sandbox.images.store import Image, ImageStore
@@ -53,6 +55,10 @@ def _add_engine(folder: Path, files: Sequence[str], base_root: Path, root: Path)
     for name in files:
         copy_file(folder / name, target := root / engine.ROOT.lstrip("/") / name)
         target.chmod(0o755)  # an archive may have lost the mode
+    if engine.SERVER_PROGRAM not in files:
+        smi = own if (own := folder / "bin" / SMI).is_file() else native_dir("simulated_driver") / SMI
+        copy_file(smi, target := root / "usr/bin" / SMI)
+        target.chmod(0o755)
     libraries = Path("usr/lib", architecture().triplet)
     for name, path in dependencies(folder, files).items():
         if not (base_root / libraries / name).exists():

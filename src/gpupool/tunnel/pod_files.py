@@ -15,6 +15,8 @@ from gpupool.tunnel.elf import GLIBC, Library, private_name
 
 LISTENER_LIBRARY = "libgpupool-listener.so"
 CXX_RUNTIME = ("libstdc++.so.6", "libgcc_s.so.1")
+NODES_SMI = f'#!/bin/sh\nexec /usr/bin/{names.SMI} "$@"\n'
+NO_SMI = f"#!/bin/sh\necho 'gpupool: the image remote.engine.clientImage has no {names.SMI}.' >&2\nexit 127\n"
 
 
 def install_launcher(shared: Path) -> None:
@@ -24,16 +26,22 @@ def install_launcher(shared: Path) -> None:
 
 def install_client(shared: Path, grant: Grant) -> None:
     """The container's /etc/ld.so.preload is ours whatever the Grant, since a pod's mounts are fixed before it
-    is placed. It lies over the agent's, so for a local Grant it says what the agent's does."""
+    is placed. It lies over the agent's, so for a local Grant it says what the agent's does. Likewise its
+    nvidia-smi."""
     if grant.legs:
         folder = shared / names.CLIENT_FOLDER
         folder.mkdir(exist_ok=True)
         folder.chmod(0o755)
         for component, name in (*(("shim", each) for each in STAND_INS), ("remote", CORE)):
             _install(folder / name, (assets.native_dir(component) / name).read_bytes())
+        if (copied := shared / names.COPIED_FOLDER / names.SMI).exists():
+            _install(shared / names.SMI, copied.read_bytes())
+        elif not (shared / names.SMI).exists():
+            _install(shared / names.SMI, NO_SMI.encode())
         _install_engine(shared / names.COPIED_FOLDER, folder)
         preload = preload_list(str(folder))
     else:
+        _install(shared / names.SMI, NODES_SMI.encode())
         preload = b"" if all(each.whole for each in grant.containers) else preload_list()
     write_atomically(shared / names.PRELOAD_FILE, preload, mode=0o444)
 

@@ -18,6 +18,7 @@ from gpupool.model.enforcement import LinkState
 from gpupool.model.grant import Grant
 from gpupool.model.names import LINK_ANNOTATION, TUNNEL_CONTAINER
 from gpupool.remote.link import Link
+from gpupool.remote.names import READINESS_PERIOD_S
 from gpupool.remote.networks import address_of, network_of
 from gpupool.remote.server_pod import server_name
 
@@ -43,12 +44,17 @@ class RemoteTenant:
         self._told: set[tuple[str, str]] = set()
         self._failures: Counter[str] = Counter()
         self._refused_until, self._ended = 0.0, False
+        # A lost node may have taken the last leader with it. A pod that has only just started looks the same
+        # until it has been probed.
+        found_cut = pod.link_state is LinkState.UNREACHABLE
+        self._cut_unless_up_by = pool.clock() + READINESS_PERIOD_S if found_cut else None
 
     def pod_changed(self, pod: Pod) -> None:
         before, now, self.pod = self.pod.link_state, pod.link_state, pod
         if before is now or pod.is_winding_up:
             return
         if now is LinkState.CONNECTED:
+            self._cut_unless_up_by = None
             self._told.clear()
             self._failures.clear()
             self._tell("RemoteCardsConnected", f"it reaches its cards on {self._nodes}", warning=False)
@@ -66,12 +72,16 @@ class RemoteTenant:
         tenant = None if self._ended or self.pod.metadata.deletion_timestamp else await self._read(self.pod)
         if tenant is None:
             return True
+        if self._cut_unless_up_by is not None and self._pool.clock() >= self._cut_unless_up_by:
+            self._cut_unless_up_by = None
+            if not self.pod.is_winding_up:
+                self._tell_of_lost_link()
         servers = [await self._server(tenant, leg) for leg in self._legs if not self._ended]
         present = [each for each in servers if each]
         for server in present:
             await self._write_link(server, link_to_tenant(tenant))
         await self._write_link(tenant, link_to_servers(tenant, present, self._settings))
-        return len(present) == len(servers)
+        return len(present) == len(servers) and self._cut_unless_up_by is None
 
     async def _server(self, tenant: Json, leg: Grant) -> Json | None:
         """None while the leg has none that could serve."""
