@@ -116,4 +116,5 @@ def _names(card: CardRow) -> list[str]:
     tenants = [
         f"{tenant.namespace}/{tenant.pod} {tenant.container} {tenant.state or ''}" for tenant in card.tenants
     ]
+    tenants += [tenant.remote.describe() for tenant in card.tenants if tenant.remote]
     return [card.node, card.model, card.kind, card.uuid, *tenants, *(use.owner for use in card.unaccounted)]

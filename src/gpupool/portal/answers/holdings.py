@@ -56,13 +56,15 @@ class Holding(msgspec.Struct, kw_only=True, gc=False):
 
 async def holdings_by(snapshot: Snapshot, key_of: Callable[[str, Owner], Key]) -> dict[Key, Holding]:
     holdings: defaultdict[Key, Holding] = defaultdict(Holding)
+    remote: set[tuple[str, str]] = set()
     async for node in paced(snapshot.nodes):
-        counted = set()  # all of a pod's shares are on one node
+        local: set[tuple[str, str]] = set()  # all of such a pod's shares are on one node
         for card in node.cards:
             for tenant in card.tenants:
                 if tenant.owner:
                     holding = holdings[key_of(tenant.namespace, tenant.owner)]
                     holding.add(card, tenant)
+                    counted = remote if tenant.remote else local
                     holding.pods += (tenant.namespace, tenant.pod) not in counted
                     counted.add((tenant.namespace, tenant.pod))
     async for pod in paced(snapshot.pending):
