@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from pathlib import PurePosixPath
 
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.remote import engine, names, networks
@@ -21,7 +20,7 @@ from gpupool.remote.settings import RemoteSettings
 
 PRELOAD_PATH = "/etc/ld.so.preload"
 # Not /usr/bin, where the node puts its own if the cards turn out to be local.
-SMI_PATH = PurePosixPath("/usr/local/bin", names.SMI)
+SMI_PATH = f"/usr/local/bin/{names.SMI}"
 # The engine's server image is large, and restarting the sidecar would not fetch it sooner.
 PATIENCE_S = 24 * 3600
 _VARIABLES = (engine.SERVERS_VARIABLE, *engine.CLIENT_VARIABLES)
@@ -68,8 +67,8 @@ def with_tunnel(pod: Json, container_name: str, settings: RemoteSettings) -> Jso
     shared = mount(names.SHARED_VOLUME, read_only=True)
     preload = shared | {"mountPath": PRELOAD_PATH, "subPath": names.PRELOAD_FILE}
     own = container.get("volumeMounts") or ()
-    covered = any(SMI_PATH.is_relative_to(PurePosixPath("/", str(each.get("mountPath")))) for each in own)
-    smi = [] if covered else [shared | {"mountPath": str(SMI_PATH), "subPath": names.SMI}]
+    covered = any(f"{SMI_PATH}/".startswith(f"/{str(each.get('mountPath')).strip('/')}/") for each in own)
+    smi = [] if covered else [shared | {"mountPath": SMI_PATH, "subPath": names.SMI}]
     container["volumeMounts"] = [*own, shared, preload, *smi]
     if network := networks.network_of(pod, settings):
         networks.attach(pod.setdefault("metadata", {}), network)
