@@ -8,7 +8,7 @@ platform: auto
 hooks:
   # Let privileged pods into the namespace, by its Pod Security labels. auto is true on OpenShift, k3s and RKE2.
   labelNamespace: auto
-  # After `helm uninstall`, remove gpupool's labels and cordons from the Nodes; see docs/install.md.
+  # After `helm uninstall`, remove gpupool's labels and cordons from the Nodes; see docs/reference/chart.md.
   cleanUp: true
 
 image:
@@ -19,7 +19,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Set on the agent, and on GPU pods that have none. Usually empty; see docs/install.md.
+# Set on the agent, and on GPU pods that have none. Usually empty; see docs/reference/chart.md.
 runtimeClassName: ""
 
 # The spec of the GpuPool, which brings nodes up. docs/reference/nodes.md lists its other fields.

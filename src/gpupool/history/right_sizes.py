@@ -1,4 +1,4 @@
-"""Which Grants are the wrong size, and what to ask for instead. See docs/reference/monitoring.md."""
+"""Which Grants are the wrong size, and what to ask for instead. See docs/reference/report.md."""
 
 import math
 from collections import Counter
