@@ -153,7 +153,7 @@ monitoring:
     annotations: {}
 
 controller:
-  # With two, one stands by, and a disruption budget keeps either up. See docs/reference/upgrade.md.
+  # With two, one stands by, and a disruption budget keeps either up. See docs/reference/availability.md.
   replicas: 1
   # Replaces the default, which prefers different nodes and zones.
   affinity: {}
