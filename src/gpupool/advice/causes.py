@@ -11,14 +11,13 @@ from gpupool.advice.results import Cause
 from gpupool.advice.trial import CORDON_TAINT, Fit, Lineup, Trial
 from gpupool.kube.constraints import NO_AFFINITY, Taint
 from gpupool.kube.objects import Pod
-from gpupool.model.sizes import count_of, format_mib
+from gpupool.model.sizes import count_of, format_mib, some_of
 from gpupool.picture.gang_verdict import incomplete
 from gpupool.scheduling.allotting import has_host_room
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Tenancy
 from gpupool.scheduling.lineups import Applicant
 from gpupool.scheduling.node_search import fit_on_node
-from gpupool.scheduling.refusals.shortfall import some
 
 REASONS_SHOWN = 4
 CLOSED_NODES_TRIED = 50
@@ -102,7 +101,7 @@ def _ruled_out(
         if code in ("InsufficientCpu", "InsufficientRam"):
             words = _host_shortfall(trial.picture.books, member, names, cpu=code == "InsufficientCpu")
         room = " has room on its cards, but" if len(names) == 1 else " have room on their cards, but"
-        yield Cause(code, f"{some(names)}{room if have_room else ':'} {words}.")
+        yield Cause(code, f"{some_of(names)}{room if have_room else ':'} {words}.")
 
 
 def _reasons(trial: Trial, lineup: Lineup, member: Applicant, node: str) -> Iterator[tuple[str, str]]:
@@ -174,7 +173,7 @@ def _hindrances(trial: Trial, lineup: Lineup) -> Iterator[Cause]:
             {key for each in (fit.displaced if fit else ()) for key in books.budgets_of(each.claim)}
         )
         if keys:
-            budgets = some(
+            budgets = some_of(
                 f"{space}/{name} (allows {books.budgets[space][name].disruptions_allowed})"
                 for space, name in keys
             )

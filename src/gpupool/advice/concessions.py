@@ -10,10 +10,10 @@ from gpupool.advice.cases import Case, Gang, Source
 from gpupool.advice.changes import Amendment, Change
 from gpupool.advice.drafts import Draft
 from gpupool.advice.fields import Write
-from gpupool.advice.knobs import quantity_of
 from gpupool.advice.levers import Lever, switch
 from gpupool.advice.trial import Fit, Trial
 from gpupool.model import names
+from gpupool.model.quantity import quantity_of
 from gpupool.model.quota import CARD, DIMENSIONS, Amount, Bound, Quota
 
 _HUNDREDTH = CARD // 100

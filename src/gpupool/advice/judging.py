@@ -11,10 +11,9 @@ from gpupool.advice.steps import Wording
 from gpupool.advice.trial import Fit, Lineup, Trial, leaving_on
 from gpupool.kube.client import ApiClient
 from gpupool.model.request import Request
-from gpupool.model.sizes import count_of
+from gpupool.model.sizes import count_of, some_of
 from gpupool.scheduling.claim import Stage, Tenancy
 from gpupool.scheduling.refusals.refusal import describe_ask as describe
-from gpupool.scheduling.refusals.shortfall import some
 
 BUDGET_S = 10.0
 MOST_SUGGESTIONS = 3
@@ -79,10 +78,10 @@ async def judge(
 
 
 def _tell_fit(advice: Advice, trial: Trial, fit: Fit) -> None:
-    advice.verdict, advice.nodes, place = Verdict.FITS, fit.nodes, some(fit.nodes)
+    advice.verdict, advice.nodes, place = Verdict.FITS, fit.nodes, some_of(fit.nodes)
     advice.summary = f"fits on {place}"
     if fit.card_nodes:
-        advice.summary += f", with remote cards on {some(fit.card_nodes)}"
+        advice.summary += f", with remote cards on {some_of(fit.card_nodes)}"
     if fit.displaced:
         advice.summary += f", by evicting {count_of(len(fit.displaced), 'pod')}"
         advice.leaving = sorted(each.claim.full_name for each in fit.displaced)
@@ -111,7 +110,7 @@ def _look_ahead(advice: Advice, trial: Trial, lineup: Lineup) -> None:
 
 def _tell_wait(advice: Advice, nodes: list[str], leaving: Sequence[Tenancy]) -> None:
     advice.verdict, advice.nodes = Verdict.WAITS, nodes
-    advice.summary = f"fits on {some(nodes)} once the pods that are leaving have ended"
+    advice.summary = f"fits on {some_of(nodes)} once the pods that are leaving have ended"
     advice.leaving = sorted(each.claim.full_name for each in leaving)
 
 

@@ -9,7 +9,7 @@ from gpupool.advice.fields import Write
 from gpupool.dialects import DialectSettings, alibaba, hami, kai, mig, native, nvidia, orionx, volcano
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.model.names import MIG_MARKER_RESOURCE, SHARE_RESOURCE, WHOLE_CARD_RESOURCE
-from gpupool.model.quantity import parse_quantity
+from gpupool.model.quantity import parse_quantity, quantity_of
 from gpupool.model.request import ContainerRequest
 
 STEP_MIB = 128
@@ -26,10 +26,6 @@ class Knob(NamedTuple):
     now: int
     least: int
     write: Callable[[int], Iterable[Write]]
-
-
-def quantity_of(mib: int) -> str:
-    return f"{mib}Mi" if mib % 1024 else f"{mib // 1024}Gi"
 
 
 class Knobs:

@@ -11,10 +11,11 @@ from gpupool.advice.cases import Batch, Case
 from gpupool.advice.changes import Change
 from gpupool.advice.drafts import Draft
 from gpupool.advice.fields import Write
-from gpupool.advice.knobs import Knob, Knobs, quantity_of
+from gpupool.advice.knobs import Knob, Knobs
 from gpupool.advice.trial import Fit
 from gpupool.dialects.pod_view import dig
 from gpupool.kube.objects import Amounts
+from gpupool.model.quantity import quantity_of
 from gpupool.model.request import ContainerRequest
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.card_filter import accepts_model

@@ -21,8 +21,8 @@ from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import UNFINISHED, Metadata, Pod
 from gpupool.model import stored
+from gpupool.model.sizes import some_of
 from gpupool.picture.claims import request_of
-from gpupool.scheduling.refusals.shortfall import some
 
 _OF_MANY_PODS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job")
 _REFUSED = "was refused when the scheduler last tried it"
@@ -139,7 +139,7 @@ class Adviser:
         advice, picture = blank_advice(case), (await self.sight()).picture
         advice.verdict, advice.nodes = Verdict.WAITS, nodes
         advice.summary = (
-            f"has room held on {some(nodes)}, and starts once the pods that are leaving have ended"
+            f"has room held on {some_of(nodes)}, and starts once the pods that are leaving have ended"
         )
         if picture:
             # One that makes room under a ceiling may be on any node.

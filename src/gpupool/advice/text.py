@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from gpupool.advice.results import Advice, Edit, Suggestion, Verdict
+from gpupool.model.sizes import some_of
 from gpupool.printable import printable
-from gpupool.scheduling.refusals.shortfall import some
 
 _COLOURS = {Verdict.BLOCKED: "red", Verdict.UNKNOWN: "yellow", Verdict.WAITS: "yellow"}
 MOST_EDITS = 8
@@ -48,9 +48,9 @@ def _lines(advice: Advice) -> Iterator[str]:
 
 
 def _suggestion(number: int, suggestion: Suggestion) -> Iterator[str]:
-    outcome = f"It then fits on {some(suggestion.nodes)}"
+    outcome = f"It then fits on {some_of(suggestion.nodes)}"
     if suggestion.card_nodes:
-        outcome += f", with remote cards on {some(suggestion.card_nodes)}"
+        outcome += f", with remote cards on {some_of(suggestion.card_nodes)}"
     if suggestion.evicts:
         outcome += f", by evicting {_pods(suggestion.evicts)}"
     who = " (an administrator's change)" if suggestion.needs_administrator else ""
@@ -68,7 +68,7 @@ def _suggestion(number: int, suggestion: Suggestion) -> Iterator[str]:
 
 
 def _pods(names: Sequence[str]) -> str:
-    return some(names) if len(names) > MOST_PODS else ", ".join(names)
+    return some_of(names) if len(names) > MOST_PODS else ", ".join(names)
 
 
 def _shown(value: object) -> str:

@@ -18,6 +18,7 @@ from gpupool.kube.objects import PODS, UNFINISHED, Pod
 from gpupool.kube.pods import tenant_of
 from gpupool.kube.watch import list_all
 from gpupool.model.pool import PoolSpec
+from gpupool.model.sizes import some_of
 from gpupool.service import background
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,6 @@ LOOK_S = 1
 SLOW_LOOK_S, SLOWEST_LOOK_S = 5, 120
 # Each validation is a pod and a stream of requests.
 MAX_VALIDATIONS = 50
-NAMED_PODS = 3
 
 Tell = Callable[[Clearing | Outcome], None]
 
@@ -49,7 +49,7 @@ class NodeDrain(Drain):
         bare = [pod.full_name for pod in pods if pod.metadata.controller is None]
         if bare and not self._options.force:
             raise GpupoolError(
-                f"{_some(bare)}, which nothing would create again. "
+                f"{some_of(sorted(bare))}, which nothing would create again. "
                 "Delete it, or set spec.upgrade.drain.force."
             )
 
@@ -143,7 +143,7 @@ class Errands:
         async def report() -> None:
             while True:
                 await asyncio.sleep(LOOK_S)
-                tell(Clearing(False, _some(drain.remaining)))
+                tell(Clearing(False, some_of(sorted(drain.remaining))))
 
         async with background(report()):
             await drain.run()
@@ -152,7 +152,7 @@ class Errands:
     async def _wait_for_jobs(self, node: str, tell: Tell) -> None:
         query = _on_node(node) | {"labelSelector": self._spec.upgrade.wait_for_completion.pod_selector}
         while pods := (await list_all(self._api, PODS, Pod, query))[0]:
-            tell(Clearing(False, _some([pod.full_name for pod in pods])))
+            tell(Clearing(False, some_of(sorted(pod.full_name for pod in pods))))
             await asyncio.sleep(2 * LOOK_S)
         tell(Clearing(True))
 
@@ -164,8 +164,3 @@ def _on_node(node: str) -> dict[str, str]:
 def _holds_cards_here(pod: Pod) -> bool:
     grant = pod.readable_grant()
     return pod.asks_for_cards and not (grant and grant.legs)
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - NAMED_PODS
-    return ", ".join(sorted(names)[:NAMED_PODS]) + (f" and {more} more" if more > 0 else "")

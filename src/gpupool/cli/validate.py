@@ -16,10 +16,9 @@ from gpupool.kube.contexts import NAME
 from gpupool.kube.credentials import from_kubeconfig
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.release import release_namespace
-from gpupool.model.sizes import count_of
+from gpupool.model.sizes import count_of, some_of
 from gpupool.overview.table import PIPE_WIDTH
 from gpupool.printable import printable
-from gpupool.scheduling.refusals.shortfall import some
 
 
 @click.command()
@@ -75,7 +74,7 @@ def _choose(named: tuple[str, ...], known: dict[str, GpuNode]) -> list[str]:
     if not known:
         raise GpupoolError("the cluster has no GPU node. `gpupool doctor --cluster` may say why.")
     if unknown := [name for name in named if name not in known]:
-        raise click.UsageError(f"{unknown[0]!r} is not a GPU node. Those are {some(sorted(known))}.")
+        raise click.UsageError(f"{unknown[0]!r} is not a GPU node. Those are {some_of(sorted(known))}.")
     return list(dict.fromkeys(named)) or sorted(known)
 
 

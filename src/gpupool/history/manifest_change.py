@@ -9,6 +9,7 @@ import msgspec
 from gpupool.dialects import alibaba, hami, kai, native, nvidia, orionx, volcano
 from gpupool.history.profiles import Profile, Subject
 from gpupool.model.names import SHARE_RESOURCE
+from gpupool.model.quantity import quantity_of
 from gpupool.model.request import Role
 
 MEMORY_STEP_MIB = 256
@@ -53,7 +54,7 @@ def change_for(profile: Profile, container: str, size: Size, *, alone: bool) -> 
         compute = {compute_key: str(size.compute_percent)} if size.compute_percent else {}
         return {memory_key: memory, **compute}
 
-    memory = _quantity(size.memory_mib)
+    memory = quantity_of(size.memory_mib)
     if profile.whole or profile.dialect == nvidia.NAME:
         # These forms cannot state memory apart from compute.
         old = (alibaba.WHOLE_CARDS,) if profile.dialect == alibaba.NAME else nvidia.RESOURCES
@@ -64,7 +65,7 @@ def change_for(profile: Profile, container: str, size: Size, *, alone: bool) -> 
             limits = sized(syntax.MEMORY, memory, syntax.COMPUTE)
             return ManifestChange(limits=limits | {syntax.MEMORY_PERCENT: None})
     if profile.dialect == alibaba.NAME:
-        total = _quantity(size.memory_mib * profile.cards)
+        total = quantity_of(size.memory_mib * profile.cards)
         return ManifestChange(limits=sized(alibaba.MEMORY, total, alibaba.COMPUTE))
     if profile.dialect == orionx.NAME:
         return ManifestChange(env=sized(orionx.MEMORY, str(size.memory_mib), orionx.COMPUTE))
@@ -104,8 +105,4 @@ def _kai(container: str, memory_mib: int, alone: bool) -> dict[str, str | None]:
     old: dict[str, str | None] = dict.fromkeys((kai.FRACTION, kai.MEMORY, f"{own}.request", f"{own}.limit"))
     if alone:
         return old | {kai.MEMORY: str(memory_mib), kai.CONTAINER: container}
-    return old | {f"{own}.request": _quantity(memory_mib)}
-
-
-def _quantity(mib: int) -> str:
-    return f"{mib}Mi" if mib % 1024 else f"{mib // 1024}Gi"
+    return old | {f"{own}.request": quantity_of(memory_mib)}

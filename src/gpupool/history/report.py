@@ -13,9 +13,7 @@ from gpupool.history.profiles import read_profiles
 from gpupool.history.prometheus import Prometheus
 from gpupool.history.right_sizes import METHOD, RightSize, suggest
 from gpupool.history.span import HOUR_S, format_duration
-from gpupool.model.sizes import count_of
-
-NAMED_NODES = 3
+from gpupool.model.sizes import count_of, some_of
 
 
 class Question(msgspec.Struct, frozen=True, kw_only=True):
@@ -112,16 +110,11 @@ def _notes_on_ends(sums: Sums, first_s: float, last_s: float) -> Iterator[str]:
         yield f"The data end at {format_moment(_moment(last_s))}. Nothing after that is counted."
     early_s = last_s - BRIDGED_S - span.bucket_s
     if gone := sorted({node for (node, _), watched in sums.watched.items() if watched.last_s < early_s}):
-        yield f"Scrapes stop early on {_named(gone)}: the cards have left the pool, or the agent is down."
+        yield f"Scrapes stop early on {some_of(gone)}: the cards have left the pool, or the agent is down."
 
 
 def _notes_on_gaps(missed_s: Mapping[str, float]) -> Iterator[str]:
     nodes = sorted((node for node in missed_s if missed_s[node] >= 1), key=lambda node: -missed_s[node])
     if nodes:
         missed_h = sum(missed_s.values()) / HOUR_S
-        yield f"{missed_h:,.2f} card-hours were not scraped, and are not counted: on {_named(nodes)}."
-
-
-def _named(nodes: list[str]) -> str:
-    more = f" and {len(nodes) - NAMED_NODES} more" if nodes[NAMED_NODES:] else ""
-    return ", ".join(nodes[:NAMED_NODES]) + more
+        yield f"{missed_h:,.2f} card-hours were not scraped, and are not counted: on {some_of(nodes)}."

@@ -9,6 +9,7 @@ import click
 from gpupool.dialects import Severity
 from gpupool.manifests.report import FoundProblem, FoundRequest, Report
 from gpupool.model.request import Role
+from gpupool.model.sizes import count_of
 from gpupool.printable import printable
 
 _COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTICE: "cyan"}
@@ -68,14 +69,10 @@ def _problem(problem: FoundProblem) -> str:
 
 def _summary(report: Report) -> str:
     counts = Counter(problem.severity for problem in report.problems)
-    parts = [f"{_counted(len(report.requests), 'GPU request')} in {_counted(report.files, 'file')}"]
-    parts += [_counted(counts[severity], severity) for severity in Severity if counts[severity]]
+    parts = [f"{count_of(len(report.requests), 'GPU request')} in {count_of(report.files, 'file')}"]
+    parts += [count_of(counts[severity], severity) for severity in Severity if counts[severity]]
     verdict = click.style("OK", fg="green") if report.ok else click.style("Refused", fg="red")
     return f"{verdict}: {', '.join(parts)}."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _width(text: str) -> int:

@@ -23,3 +23,7 @@ def parse_quantity(value: object) -> Fraction | None:
         return None
     exact = Fraction(match["number"]) * _SUFFIXES[match["suffix"] or " "]
     return exact if exact < 0 else Fraction(math.ceil(exact * 1000), 1000)
+
+
+def quantity_of(mib: int) -> str:
+    return f"{mib}Mi" if mib % 1024 else f"{mib // 1024}Gi"

@@ -1,4 +1,6 @@
-"""Sizes as people read them."""
+"""Sizes, counts and lists as people read them."""
+
+from collections.abc import Iterable
 
 MIB = 1024 * 1024
 
@@ -12,3 +14,10 @@ def format_mib(mib: int) -> str:
 
 def count_of(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def some_of(items: Iterable[str], most: int = 3) -> str:
+    """The first few, and how many more there are."""
+    names = list(items)
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

@@ -2,13 +2,12 @@
 
 from msgspec.structs import replace
 
-from gpupool.model.sizes import count_of
+from gpupool.model.sizes import count_of, some_of
 from gpupool.picture.remote_reach import RemoteReach
 from gpupool.scheduling.allotting import Allotter
 from gpupool.scheduling.claim import Claim
 from gpupool.scheduling.placer import Nodes, Placer
 from gpupool.scheduling.refusals.refusal import Refusal, describe_ask
-from gpupool.scheduling.refusals.shortfall import some
 from gpupool.scheduling.remote import MAX_LEGS, cards_asked, cards_in, part_of
 
 
@@ -18,10 +17,10 @@ def remote_refusal(
     request, lenders = claim.request, reach.lenders(claim)
     legs = allotter.legs_within_reach(claim)
     if cards_in(legs) == cards_asked(request):
-        unfit = some(f"{node} ({why})" for node, why in reach.unfit_hosts(claim, nodes))
+        unfit = some_of(f"{node} ({why})" for node, why in reach.unfit_hosts(claim, nodes))
         detail = f"there are remote cards for it, but no node to run it on: {unfit}. Allow it other nodes."
         return Refusal("NodesNotServing", detail)
-    barred = some(sorted(placer.ledger.nodes() - lenders)) if placer.ledger.nodes() - lenders else ""
+    barred = some_of(sorted(placer.ledger.nodes() - lenders)) if placer.ledger.nodes() - lenders else ""
     left_out = f" Not lending, for a taint, a cordon or lack of CPU: {barred}." if barred else ""
     if not lenders:
         step = "Tolerate the taint, or uncordon a node" if barred else "See `kubectl get gpunodes`"

@@ -12,6 +12,7 @@ import msgspec
 
 from gpupool.kube.objects import Metadata, Object, Part
 from gpupool.model.names import GROUP
+from gpupool.model.sizes import count_of
 
 MANAGER = "gpupool"
 
@@ -48,7 +49,7 @@ class Marks:
 
     def __str__(self) -> str:
         counts = {"label": self.labels, "annotation": self.annotations, "condition": self.conditions}
-        parts = [f"{len(keys)} {noun}{'s' * (len(keys) > 1)}" for noun, keys in counts.items() if keys]
+        parts = [count_of(len(keys), noun) for noun, keys in counts.items() if keys]
         return ", ".join(parts + ["the cordon"] * self.cordon)
 
     def undoing_patch(self, resource_version: str) -> dict[str, Any] | None:

@@ -14,6 +14,7 @@ from gpupool.agent.mig.cutter import Change, Cutter
 from gpupool.agent.mig.vacancy import Vacancy
 from gpupool.kube.client import ApiError
 from gpupool.model.card import MigStrategy
+from gpupool.model.sizes import some_of
 
 log = logging.getLogger(__name__)
 CLOSING_S, OCCUPIED_S, BUSY_S, REST_S = 0.5, 2, 10, 30
@@ -146,6 +147,5 @@ def _waiting_for(changes: Sequence[Change], users: Mapping[str, Sequence[str]]) 
     told = []
     for change in changes:
         if names := users[change.card.uuid]:
-            more = f" and {len(names) - MAX_NAMED_USERS} more" if len(names) > MAX_NAMED_USERS else ""
-            told.append(f"card {change.card.index} waits for {', '.join(names[:MAX_NAMED_USERS])}{more}")
+            told.append(f"card {change.card.index} waits for {some_of(names, MAX_NAMED_USERS)}")
     return f"{'; '.join(told)}. It takes no new pods, and nothing is evicted."

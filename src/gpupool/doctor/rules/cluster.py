@@ -11,7 +11,7 @@ from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod, RemoteTenant
 from gpupool.doctor.versions import parse_version
 from gpupool.model.finding import Finding
 from gpupool.model.pool_names import COMING_UP, Stage
-from gpupool.model.sizes import count_of
+from gpupool.model.sizes import count_of, some_of
 
 NAMES_SHOWN = 5
 # Those that a pod keeps after admission, although gpupool does not advertise them.
@@ -100,7 +100,10 @@ def _skew(cluster: Cluster) -> Iterator[Finding]:
         yield finding(
             "version-skew",
             cluster.chart_version and f"the chart is {cluster.chart_version}",
-            *(f"the agent is {version} on {_some(names)}" for version, names in sorted(agents.items())),
+            *(
+                f"the agent is {version} on {some_of(names, NAMES_SHOWN)}"
+                for version, names in sorted(agents.items())
+            ),
         )
     server = parse_version(cluster.server_version)
     images = {image for pod in cluster.pods if pod.component == "controller" for image in pod.images}
@@ -110,8 +113,3 @@ def _skew(cluster: Cluster) -> Iterator[Finding]:
             yield finding(
                 "version-skew", f"the API server is {cluster.server_version}, and the scheduler {image}"
             )
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

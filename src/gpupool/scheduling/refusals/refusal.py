@@ -6,13 +6,13 @@ import msgspec
 
 from gpupool.model.grant import Grant
 from gpupool.model.request import CardFilter, ContainerRequest, Request
-from gpupool.model.sizes import count_of, format_mib
+from gpupool.model.sizes import count_of, format_mib, some_of
 from gpupool.scheduling.booking import Obstacle
 from gpupool.scheduling.card_filter import accepts, accepts_model, takes
 from gpupool.scheduling.ledger import Ledger
 from gpupool.scheduling.node_search import fit_on_node
 from gpupool.scheduling.refusals import wrong_kind
-from gpupool.scheduling.refusals.shortfall import Spot, fitting, shortfall, some, uncordoning
+from gpupool.scheduling.refusals.shortfall import Spot, fitting, shortfall, uncordoning
 from gpupool.scheduling.settings import PlacementSettings
 
 CODES = (
@@ -42,7 +42,7 @@ def explain(
     refusal = _explain(ledger, request, nodes, settings)
     if not closed:
         return refusal
-    left_out = some(f"{node} ({reason})" for node, reason in sorted(closed.items()))
+    left_out = some_of(f"{node} ({reason})" for node, reason in sorted(closed.items()))
     if refusal.code == "NoGpuNodes":
         step = "Run `gpupool doctor --cluster`"
         return Refusal("NodesNotServing", f"no GPU node takes pods now: {left_out}. {step}.")

@@ -1,18 +1,16 @@
 """What one container lacks on the cards that it accepts, and what would help."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import msgspec
 
 from gpupool.model.card import SLOTS_PER_CARD, Card
 from gpupool.model.request import ContainerRequest, Request
-from gpupool.model.sizes import format_mib
+from gpupool.model.sizes import format_mib, some_of
 from gpupool.scheduling.booking import Booking, Obstacle, free_compute_percent, free_memory_mib, obstacle
 from gpupool.scheduling.node_search import share_of
 from gpupool.scheduling.settings import PlacementSettings
-
-NAMES_SHOWN = 3
 
 
 class Spot(msgspec.Struct, frozen=True):
@@ -49,12 +47,12 @@ def shortfall(
         if enough(spots + cordoned):
             first = cordoned[0]
             step = f"Wait, or have an operator run `gpupool uncordon {first.node} {first.card.index}`"
-            return "CardsCordoned", f"Cordoned: {some(map(str, cordoned))}.", step
+            return "CardsCordoned", f"Cordoned: {some_of(map(str, cordoned))}.", step
         if reshaping := [spot for spot in bad if spot.card.reshaping]:
-            nodes = some(dict.fromkeys(spot.node for spot in reshaping))
+            nodes = some_of(dict.fromkeys(spot.node for spot in reshaping))
             cause = f"Cards on {nodes} get a new MIG layout once they are empty, and take no pods until then."
             return "CardsReshaping", cause, "Wait, or have the Node label nvidia.com/mig.config set back"
-        causes = some(f"{spot} ({spot.card.unhealthy_reason})" for spot in bad)
+        causes = some_of(f"{spot} ({spot.card.unhealthy_reason})" for spot in bad)
         by_layout = all("MIG" in (spot.card.unhealthy_reason or "") for spot in bad)
         step = "Have the MIG layout or strategy changed" if by_layout else "Reset or replace the cards"
         return "CardsUnhealthy", f"Out of service: {causes}.", step
@@ -94,7 +92,7 @@ def uncordoning(
     ]
     on_node = Counter(spot.node for spot in roomy)
     cordoned = [spot for spot in roomy if spot.card.cordoned and on_node[spot.node] >= container.gpus]
-    return f", or have {some(map(str, cordoned))} uncordoned" if cordoned else ""
+    return f", or have {some_of(map(str, cordoned))} uncordoned" if cordoned else ""
 
 
 def fitting(
@@ -183,9 +181,3 @@ def _best_on_one_node(amounts: list[tuple[int, Spot]], cards: int) -> tuple[int,
         if seen[spot.node] == cards:
             return amount, spot
     raise ValueError(f"no node has {cards} cards")
-
-
-def some(items: Iterable[str]) -> str:
-    names = list(items)
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from gpupool.model.card import MigStrategy
 from gpupool.model.names import WHOLE_CARD_RESOURCE
 from gpupool.model.request import ContainerRequest
-from gpupool.model.sizes import format_mib
-from gpupool.scheduling.refusals.shortfall import Spot, some
+from gpupool.model.sizes import format_mib, some_of
+from gpupool.scheduling.refusals.shortfall import Spot
 
 
 def none_of_its_kind(container: ContainerRequest, spots: Sequence[Spot]) -> tuple[str, str, str]:
@@ -28,7 +28,7 @@ def none_of_its_kind(container: ContainerRequest, spots: Sequence[Spot]) -> tupl
 
 def kept_for(container: ContainerRequest, spots: Sequence[Spot]) -> str:
     labels = {spot.node: spot.card.pool.label for spot in spots if spot.card.pool}
-    nodes = some(f"{node} ({label})" for node, label in sorted(labels.items()))
+    nodes = some_of(f"{node} ({label})" for node, label in sorted(labels.items()))
     return f"Kept for {'shares' if container.whole else 'whole cards'}: {nodes}"
 
 
@@ -56,4 +56,4 @@ def _instances(spots: Sequence[Spot], least_on_one_node: int = 1) -> str:
         if count >= least_on_one_node:
             single = strategy is MigStrategy.SINGLE
             names.setdefault(resource, f"a {profile} on {node}" if single else format_mib(memory_mib))
-    return some(f"{resource} ({what})" for resource, what in names.items())
+    return some_of(f"{resource} ({what})" for resource, what in names.items())
