@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from gpupool.bringup.validation.outcome import ProbeReport, State, Step
-from gpupool.bringup.validation.pods import CARDS_ANNOTATION
 from gpupool.bringup.validation.validator import PLACING_S, QUICK_RETRIES, RETRY_S, Validator
+from gpupool.dialects.hami import USE_UUIDS
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.model import names, stored
@@ -84,7 +84,7 @@ def api():
 
 
 def uuids_of(pod):
-    return pod["metadata"]["annotations"][CARDS_ANNOTATION].split(",")
+    return pod["metadata"]["annotations"][USE_UUIDS].split(",")
 
 
 def limits_of(pod):

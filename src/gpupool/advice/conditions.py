@@ -13,7 +13,7 @@ from gpupool.advice.instances import instance_levers
 from gpupool.advice.levers import Lever, for_all
 from gpupool.dialects import hami, native, orionx
 from gpupool.dialects.pod_view import dig
-from gpupool.kube.constraints import Taint
+from gpupool.kube.constraints import REQUIRED, Taint
 from gpupool.model.request import CardFilter
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.card_filter import accepts_model
@@ -22,7 +22,6 @@ from gpupool.scheduling.card_filter import accepts_model
 MOST_OF_A_KIND = 8
 # These say that a node is broken or going, so tolerating one would not make a pod run.
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.", "karpenter.sh/", "ToBeDeletedBy")
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _AFFINITIES = (
     ("nodeAffinity", 0.35, "Drop its node affinity"),
     ("podAffinity", 0.5, "Drop its pod affinity"),
@@ -95,7 +94,7 @@ def _unselect(key: str, draft: Draft) -> Iterator[Write]:
 
 
 def _drop_affinity(name: str, draft: Draft) -> Iterator[Write]:
-    if dig(draft.written, *(path := ("spec", "affinity", name, _REQUIRED))):
+    if dig(draft.written, *(path := ("spec", "affinity", name, REQUIRED))):
         yield fields.pod_field(draft.written, path, None)
     if name == "nodeAffinity" and dig(draft.written, "spec", "nodeName"):
         yield fields.pod_field(draft.written, ("spec", "nodeName"), None)

@@ -11,7 +11,7 @@ import msgspec
 from gpupool.advice.results import Cause
 from gpupool.advice.settings import PoolSettings
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Lease, ListMetadata, Object, leases_path
+from gpupool.kube.objects import ConfigMap, Lease, ListMetadata, leases_path
 
 T = TypeVar("T")
 # Small, so that decoding one does not hold up an event loop that also schedules.
@@ -21,10 +21,6 @@ PAGE_SIZE = 500
 class _Page(msgspec.Struct, Generic[T]):
     metadata: ListMetadata = ListMetadata()
     items: list[T] | None = None
-
-
-class _ConfigMap(Object, frozen=True):
-    data: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 def is_forbidden(error: ApiError) -> bool:
@@ -69,7 +65,7 @@ async def found(api: ApiClient, path: str, kind: type[T]) -> T | None:
 
 
 async def read_settings(api: ApiClient, namespace: str) -> PoolSettings | None:
-    stored = await found(api, f"/api/v1/namespaces/{namespace}/configmaps/gpupool-controller", _ConfigMap)
+    stored = await found(api, f"/api/v1/namespaces/{namespace}/configmaps/gpupool-controller", ConfigMap)
     try:
         return msgspec.json.decode(stored.data.get("settings.json", "") if stored else "", type=PoolSettings)
     except msgspec.DecodeError:

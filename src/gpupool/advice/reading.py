@@ -12,7 +12,7 @@ from gpupool.errors import GpupoolError
 from gpupool.kube import objects
 from gpupool.kube.budgets import DISRUPTION_BUDGETS, DisruptionBudget
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
+from gpupool.kube.gpu_nodes import GPU_NODES, NOT_INSTALLED, GpuNode
 from gpupool.kube.nodes import NODES, Node
 from gpupool.kube.objects import Lease, LeaseSpec, Metadata, Pod, PodStatus
 from gpupool.kube.pod_groups import POD_GROUP_APIS, PodGroup
@@ -94,8 +94,7 @@ class _Reader:
             await self._feed(GPU_NODES, GpuNode, self._note_cards)
         except ApiError as error:
             if error.not_found:
-                message = "gpupool is not installed in this cluster: it has no GpuNode resource"
-                raise GpupoolError(message) from error
+                raise GpupoolError(NOT_INSTALLED) from error
             raise
         await self._feed(NODES, Node, picture.node_changed)
         await self._read_agents()

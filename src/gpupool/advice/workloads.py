@@ -11,6 +11,7 @@ from gpupool.advice.owners import object_path
 from gpupool.advice.results import Advice, Cause, Verdict
 from gpupool.advice.standing import settled
 from gpupool.dialects.pod_view import Json, dig
+from gpupool.kube.objects import selector_of
 from gpupool.manifests.pod_assembly import Template
 from gpupool.model.selector import Selector
 from gpupool.model.sizes import count_of
@@ -31,7 +32,7 @@ WORKLOAD_KINDS = {word: kind for kind, short in _KINDS.items() for word in (kind
 async def advise_workload(adviser: Adviser, word: str, namespace: str, name: str) -> Advice:
     manifest = await adviser.api.get(object_path(*WORKLOAD_KINDS[word], namespace, name), dict[str, Any])
     source, selector = Source.of(manifest), msgspec.convert(manifest["spec"]["selector"], Selector)
-    labels = ",".join(f"{key}={value}" for key, value in selector.match_labels.items())
+    labels = selector_of(selector.match_labels)
     pods = [
         each
         for each in await adviser.pods_in(namespace, labels=labels)

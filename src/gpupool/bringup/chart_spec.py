@@ -8,8 +8,9 @@ from typing import Any
 
 import msgspec
 
-from gpupool.bringup.objects import NAME_LABELS, Manifest, Pool
+from gpupool.bringup.objects import Manifest, Pool
 from gpupool.model import names, stored
+from gpupool.model.names import NAME_LABELS
 from gpupool.model.pool import POOL_NAME
 
 VALUES_ANNOTATION = f"{names.GROUP}/chart-values"

@@ -7,20 +7,12 @@ from functools import partial
 import msgspec
 
 from gpupool.bringup.attempts import Attempts
-from gpupool.bringup.objects import (
-    COMPONENT_LABEL,
-    DRIVER,
-    NAME_LABELS,
-    TOOLKIT,
-    DaemonSet,
-    Manifest,
-    owned_by,
-)
+from gpupool.bringup.objects import DRIVER, TOOLKIT, DaemonSet, Manifest, owned_by
 from gpupool.bringup.pod_parts import Revision
 from gpupool.bringup.watches import Paths, Watches
 from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import Metadata
-from gpupool.model.names import GROUP
+from gpupool.model.names import COMPONENT_LABEL, GROUP, NAME_LABELS
 
 AGENT = "gpupool-agent"
 # The generation that the reconciler left. The API server fills in too much for a comparison of specs.

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from gpupool.bringup.objects import COMPONENT_LABEL, NAME_LABELS, PROBE, Manifest, Pod, created_at
+from gpupool.bringup.objects import PROBE, Manifest, Pod, created_at
 from gpupool.bringup.pod_parts import FROM_HOST, SERVICE_ACCOUNT, digest
 from gpupool.bringup.record import HostFacts
 from gpupool.bringup.snapshot import NodeView, Site, Snapshot
 from gpupool.bringup.verdict import Standing, Verdict
 from gpupool.model import stored
+from gpupool.model.names import COMPONENT_LABEL, NAME_LABELS
 from gpupool.model.pool_names import DRIVER_LABEL, PROBE_ANNOTATION, TOOLKIT_LABEL
 
 NFD_PCI = "feature.node.kubernetes.io/pci-"

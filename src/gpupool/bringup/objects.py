@@ -9,8 +9,6 @@ from gpupool.kube.gpu_pools import GpuPool, TimedCondition
 from gpupool.kube.objects import Condition, Metadata, Object, Part
 from gpupool.model.names import GROUP
 
-NAME_LABELS = {"app.kubernetes.io/name": "gpupool"}
-COMPONENT_LABEL = "app.kubernetes.io/component"
 REVISION_LABEL = f"{GROUP}/revision"
 DRIVER, TOOLKIT, AGENT, PROBE, VALIDATOR = "driver", "toolkit", "agent", "probe", "validator"
 _STUCK = ("ErrImage", "ImagePullBackOff", "InvalidImageName", "CreateContainer", "RunContainerError")
@@ -41,10 +39,6 @@ class DaemonSet(Object, frozen=True):
 
 class StoredRevision(Object, frozen=True):
     data: Manifest = msgspec.field(default_factory=dict)
-
-
-class ConfigMap(Object, frozen=True):
-    data: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class NodeInfo(Part, frozen=True):

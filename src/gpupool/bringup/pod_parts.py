@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from gpupool.bringup.objects import COMPONENT_LABEL, NAME_LABELS, REVISION_LABEL, Manifest
+from gpupool.bringup.objects import REVISION_LABEL, Manifest
 from gpupool.bringup.snapshot import Snapshot
 from gpupool.errors import GpupoolError
 from gpupool.model.images import mirrored
-from gpupool.model.names import GROUP
+from gpupool.model.names import COMPONENT_LABEL, GROUP, NAME_LABELS
 from gpupool.model.pool import Operand
 
 SERVICE_ACCOUNT = "gpupool-bringup"

@@ -14,7 +14,7 @@ from gpupool.bringup.discovery import probe_pod
 from gpupool.bringup.errands import Errands
 from gpupool.bringup.metrics import STAGES
 from gpupool.bringup.node_writes import NodeWriter, gpu_node_status, node_patch
-from gpupool.bringup.objects import ConfigMap, Manifest, Pool, created_at, owned_by
+from gpupool.bringup.objects import Manifest, Pool, created_at, owned_by
 from gpupool.bringup.plan import Plan, make_plan
 from gpupool.bringup.snapshot import Site, Snapshot
 from gpupool.bringup.status import pool_status
@@ -22,6 +22,7 @@ from gpupool.bringup.watches import Paths, Watches
 from gpupool.kube.client import ApiClient
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_pools import GPU_POOLS
+from gpupool.kube.objects import ConfigMap
 from gpupool.model.pool import POOL_NAME, PoolSpec
 from gpupool.service import background, wait_at_most
 

@@ -10,6 +10,7 @@ from gpupool.bringup.objects import Manifest, Pool
 from gpupool.bringup.plan import Plan
 from gpupool.bringup.verdict import DEFERRED, Standing, Verdict
 from gpupool.kube.gpu_pools import GpuPoolStatus, TimedCondition
+from gpupool.kube.timestamps import format_time
 from gpupool.model.pool_names import Stage
 
 CONDITIONS = {
@@ -96,6 +97,6 @@ def _timed(
 
     def time_of(condition: TimedCondition) -> str:
         known = since.get((condition.type, condition.status))
-        return known or datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        return known or format_time(datetime.fromtimestamp(now, UTC))
 
     return tuple(replace(each, last_transition_time=time_of(each)) for each in new)

@@ -8,17 +8,18 @@ from typing import Any
 import msgspec
 
 from gpupool.bringup import objects
-from gpupool.bringup.objects import COMPONENT_LABEL, NAME_LABELS, Node, Pod
+from gpupool.bringup.objects import Node, Pod
 from gpupool.bringup.snapshot import Clearing, NodeView
 from gpupool.bringup.validation.outcome import Outcome
 from gpupool.kube.client import ApiClient
 from gpupool.kube.gpu_nodes import GPU_NODES
 from gpupool.kube.gpu_pools import GPU_POOLS
 from gpupool.kube.nodes import NODES
-from gpupool.kube.objects import ObjectT
+from gpupool.kube.objects import ConfigMap, ObjectT, selector_of
 from gpupool.kube.watch import Watch
+from gpupool.model.names import COMPONENT_LABEL, NAME_LABELS
 
-OURS = {"labelSelector": ",".join(f"{key}={value}" for key, value in NAME_LABELS.items())}
+OURS = {"labelSelector": selector_of(NAME_LABELS)}
 CLUSTER_POLICIES = "/apis/nvidia.com/v1/clusterpolicies"
 IMAGE_STREAMS = "/apis/image.openshift.io/v1/namespaces/openshift/imagestreams"
 
@@ -63,7 +64,7 @@ class Watches:
         self.nodes = Collection(api, NODES, Node, stir)
         self.gpu_nodes = Collection(api, GPU_NODES, objects.GpuNode, stir)
         self.pods = Collection(api, paths.pods, Pod, stir, query=OURS)
-        self.config_maps = Collection(api, paths.config_maps, objects.ConfigMap, stir)
+        self.config_maps = Collection(api, paths.config_maps, ConfigMap, stir)
         self.daemon_sets = Collection(api, paths.daemon_sets, objects.DaemonSet, stir)
         stored = {"labelSelector": f"{COMPONENT_LABEL}=revision"}
         self.revisions = Collection(api, paths.revisions, objects.StoredRevision, stir, query=stored)

@@ -15,7 +15,9 @@ from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.credentials import from_kubeconfig
 from gpupool.kube.gpu_nodes import GPU_NODES
+from gpupool.kube.objects import selector_of
 from gpupool.kube.release import release_namespace
+from gpupool.model.names import NAME_LABELS
 from gpupool.overview.agents import through_api_server
 from gpupool.overview.live import LiveView
 from gpupool.overview.report import Report
@@ -85,7 +87,7 @@ async def _open_view(api: ApiClient, namespace: str | None) -> LiveView:
             if error.not_found:
                 raise GpupoolError("gpupool is not installed in this cluster: it has no GpuNodes") from error
             raise
-    ours = {"labelSelector": "app.kubernetes.io/name=gpupool"}
+    ours = {"labelSelector": selector_of(NAME_LABELS)}
     if not (await api.get(f"/api/v1/namespaces/{quote(namespace, '')}/pods", ANY_LIST, ours)).items:
         raise GpupoolError(
             f"gpupool has no pods in {namespace!r}. Name its namespace with --gpupool-namespace."

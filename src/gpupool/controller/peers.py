@@ -11,13 +11,24 @@ from datetime import UTC, datetime
 
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import ContainerState, ContainerStatus, Lease, Metadata, Pod, PodStatus, leases_path
+from gpupool.kube.objects import (
+    ContainerState,
+    ContainerStatus,
+    Lease,
+    Metadata,
+    Pod,
+    PodStatus,
+    leases_path,
+    selector_of,
+)
+from gpupool.kube.timestamps import format_micro_time
 from gpupool.kube.watch import list_all
 from gpupool.model.budget import Health
+from gpupool.model.names import COMPONENT_LABEL, NAME_LABELS
 
 log = logging.getLogger(__name__)
-LABELS = {"app.kubernetes.io/name": "gpupool", "app.kubernetes.io/component": "controller"}
-SELECTOR = ",".join(f"{key}={value}" for key, value in LABELS.items())
+LABELS = NAME_LABELS | {COMPONENT_LABEL: "controller"}
+SELECTOR = selector_of(LABELS)
 ROUND_S = 2
 # A round that fails takes one off, so that the API server's trouble is held against nobody.
 SILENT_ROUNDS = 4
@@ -89,7 +100,7 @@ class Peers:
             "spec": {
                 "holderIdentity": own.name,
                 "leaseDurationSeconds": ROUND_S * SILENT_ROUNDS,
-                "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+                "renewTime": format_micro_time(datetime.now(UTC)),
             },
         }
         await self._api.apply(f"{self._leases}/{own.name}", lease)

@@ -14,13 +14,14 @@ from gpupool.doctor.rules.cluster import judge_cluster
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, StagedGpuNode
+from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import Container, Lease, Object, ObjectT, Part, Pod, PodSpec
+from gpupool.kube.release import WEBHOOKS
 from gpupool.kube.watch import list_all
 from gpupool.model.finding import Finding
-from gpupool.model.names import SHARE_RESOURCE
+from gpupool.model.names import COMPONENT_LABEL, SHARE_RESOURCE
 from gpupool.overview.join import live_agents
 
-WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/zz-gpupool"
 _PROBE = {
     "apiVersion": "v1",
     "kind": "Pod",
@@ -63,7 +64,7 @@ async def examine_cluster(api: ApiClient) -> list[Finding]:
     server = await api.get("/version", dict[str, Any])
     reader = _Reader(api)
     nodes, gpu_nodes, pods, leases, chart_version = await asyncio.gather(
-        reader.every("/api/v1/nodes", _Node),
+        reader.every(NODES, _Node),
         reader.every(GPU_NODES, StagedGpuNode),
         reader.every(objects.PODS, _Pod, {"fieldSelector": objects.UNFINISHED}),
         reader.every(
@@ -165,5 +166,5 @@ def _pod(pod: _Pod) -> ClusterPod:
         node=pod.spec.node_name,
         images=tuple(dict.fromkeys(container.image for container in pod.spec.containers)),
         host_paths=tuple(volume.host_path.get("path", "") for volume in pod.spec.volumes),
-        component=labels.get("app.kubernetes.io/component") if is_own else None,
+        component=labels.get(COMPONENT_LABEL) if is_own else None,
     )

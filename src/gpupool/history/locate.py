@@ -7,20 +7,16 @@ from yarl import URL
 
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Object
+from gpupool.kube.objects import ConfigMap, Object
 
 SETTINGS = "gpupool-monitoring"
 _SERVICE_HOST = re.compile(r"(?P<name>[a-z0-9-]+)(\.(?P<namespace>[a-z0-9-]+)(?P<certain>\.svc(\..*)?)?)?")
 
 
-class _ConfigMap(Object, frozen=True):
-    data: dict[str, str] = {}  # noqa: RUF012
-
-
 async def charts_address(api: ApiClient, namespace: str) -> str:
     advice = "Pass --prometheus URL, or set monitoring.prometheusUrl in the chart."
     try:
-        settings = await api.get(f"/api/v1/namespaces/{namespace}/configmaps/{SETTINGS}", _ConfigMap)
+        settings = await api.get(f"/api/v1/namespaces/{namespace}/configmaps/{SETTINGS}", ConfigMap)
     except ApiError as error:
         raise GpupoolError(f"cannot read gpupool's settings in {namespace}: {error}. {advice}") from error
     if not (address := settings.data.get("prometheusUrl")):

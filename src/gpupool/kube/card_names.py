@@ -8,6 +8,7 @@ from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.contexts import NAME
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
+from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import Object
 from gpupool.kube.watch import list_all
 
@@ -41,7 +42,7 @@ async def _cards_of(api: ApiClient, node: str) -> list[NamedCard]:
         raise missing
     try:
         known = _reported(await api.get(f"{GPU_NODES}/{node}", GpuNode))
-        cordoned = cordoned_cards((await api.get(f"/api/v1/nodes/{node}", Object)).metadata.annotations)
+        cordoned = cordoned_cards((await api.get(f"{NODES}/{node}", Object)).metadata.annotations)
     except ApiError as error:
         if error.not_found:
             raise missing from error

@@ -6,7 +6,7 @@ import msgspec
 
 from gpupool.model.selector import Requirement, Selector
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -58,7 +58,7 @@ class NodeTerms(_Part, frozen=True):
 
 
 class NodeAffinity(_Part, frozen=True):
-    required: NodeTerms | None = msgspec.field(default=None, name=_REQUIRED)
+    required: NodeTerms | None = msgspec.field(default=None, name=REQUIRED)
     preferred: tuple[_Part, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 
@@ -75,7 +75,7 @@ class PodTerm(_Part, frozen=True):
 
 
 class PodAffinity(_Part, frozen=True):
-    required: tuple[PodTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
+    required: tuple[PodTerm, ...] = msgspec.field(default=(), name=REQUIRED)
     preferred: tuple[_Part, ...] = msgspec.field(default=(), name=_PREFERRED)
 
 

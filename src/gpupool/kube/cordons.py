@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import Object
 from gpupool.model.names import CORDON_ANNOTATION
 
@@ -16,7 +17,7 @@ def cordoned_cards(annotations: Mapping[str, str]) -> frozenset[str]:
 
 async def set_cordon(api: ApiClient, node: str, uuids: Collection[str], *, cordoned: bool) -> frozenset[str]:
     """Returns the cards that were cordoned before. A concurrent edit makes it read again, so none is lost."""
-    path, attempts_left = f"/api/v1/nodes/{node}", ATTEMPTS
+    path, attempts_left = f"{NODES}/{node}", ATTEMPTS
     while True:
         metadata = (await api.get(path, Object)).metadata
         before = cordoned_cards(metadata.annotations)

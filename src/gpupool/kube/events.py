@@ -7,6 +7,7 @@ from typing import Any
 
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import Metadata
+from gpupool.kube.timestamps import format_time
 
 log = logging.getLogger(__name__)
 MAX_QUEUED = 1000
@@ -26,7 +27,7 @@ class EventRecorder:
         )
         if self._queue.full():
             return
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = format_time(datetime.now(UTC))
         involved = {"apiVersion": "v1", "kind": kind, "name": subject.name, "uid": subject.uid}
         self._queue.put_nowait(
             {

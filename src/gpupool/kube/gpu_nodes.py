@@ -13,6 +13,7 @@ from gpupool.model.enforcement import TenantState
 from gpupool.model.finding import Finding
 
 GPU_NODES = f"/apis/{names.API_VERSION}/gpunodes"
+NOT_INSTALLED = "gpupool is not installed in this cluster: it has no GpuNode resource"
 _FIRST_TENANT_FIELDS = ("podUID", "container", "layer", "overrun")
 
 

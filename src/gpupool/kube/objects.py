@@ -1,6 +1,7 @@
 """Kubernetes objects cut down to the fields that gpupool reads, which makes decoding cheap."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
@@ -22,8 +23,14 @@ PODS = "/api/v1/pods"
 UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 # A tenant can write any number as the size of a pod group.
 LARGEST_GROUP = 1_000_000
-AGENT_LEASE_LABELS = {"app.kubernetes.io/name": "gpupool", "app.kubernetes.io/component": "agent"}
-AGENT_LEASE_SELECTOR = ",".join(f"{key}={value}" for key, value in AGENT_LEASE_LABELS.items())
+
+
+def selector_of(labels: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in labels.items())
+
+
+AGENT_LEASE_LABELS = names.NAME_LABELS | {names.COMPONENT_LABEL: "agent"}
+AGENT_LEASE_SELECTOR = selector_of(AGENT_LEASE_LABELS)
 
 
 def leases_path(namespace: str) -> str:
@@ -297,6 +304,10 @@ class Pod(Object, frozen=True):
         """What the ledger holds for it: during a resize, enough for either outcome."""
         grant, proposed = self.grant(), self.metadata.annotations.get(names.RESIZING_ANNOTATION)
         return larger_of(grant, stored.decode(proposed, Grant)) if grant and proposed else grant
+
+
+class ConfigMap(Object, frozen=True):
+    data: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class LeaseSpec(Part, frozen=True):

@@ -4,7 +4,7 @@ from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import Part
 
 USUAL_NAMESPACE = "gpupool-system"
-_WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/zz-gpupool"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/zz-gpupool"
 
 
 class _Service(Part, frozen=True):
@@ -26,7 +26,7 @@ class _Configuration(Part, frozen=True):
 async def release_namespace(api: ApiClient) -> str:
     """From an object that only an administrator can write: any tenant can label a pod as gpupool's."""
     try:
-        found = await api.get(_WEBHOOKS, _Configuration)
+        found = await api.get(WEBHOOKS, _Configuration)
     except ApiError as error:
         if error.changed_nothing:  # not installed, or not this user's to read
             return USUAL_NAMESPACE

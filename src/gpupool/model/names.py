@@ -3,6 +3,10 @@
 GROUP = "gpupool.io"
 API_VERSION = f"{GROUP}/v1alpha1"
 
+# On gpupool's own objects.
+NAME_LABELS = {"app.kubernetes.io/name": "gpupool"}
+COMPONENT_LABEL = "app.kubernetes.io/component"
+
 # The two resources that the agent advertises. After admission, a GPU container has exactly one.
 WHOLE_CARD_RESOURCE = "nvidia.com/gpu"
 SHARE_RESOURCE = f"{GROUP}/vgpu"

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from gpupool.errors import GpupoolError
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode, StagedGpuNode
+from gpupool.kube.gpu_nodes import GPU_NODES, NOT_INSTALLED, GpuNode, StagedGpuNode
 from gpupool.kube.objects import Lease
 from gpupool.kube.watch import list_all
 from gpupool.overview.join import join_node, live_agents, whole_report
@@ -28,9 +28,7 @@ async def read_report(api: ApiClient) -> Report:
         )
     except ApiError as error:
         if error.not_found:
-            raise GpupoolError(
-                "gpupool is not installed in this cluster: it has no GpuNode resource"
-            ) from error
+            raise GpupoolError(NOT_INSTALLED) from error
         raise
     return build_report(nodes, pods, leases, datetime.now(UTC))
 

@@ -7,7 +7,7 @@ from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Metadata
 from gpupool.kube.release import USUAL_NAMESPACE
 from gpupool.model.grant import Grant
-from gpupool.model.names import GROUP
+from gpupool.model.names import COMPONENT_LABEL, GROUP
 from gpupool.model.pool_names import STAGE_LABEL, Stage
 from gpupool.scheduling.allotting import Allotter, Find
 from gpupool.scheduling.books import Books
@@ -17,7 +17,7 @@ from gpupool.scheduling.remote import Reach
 
 # The GpuPool's reconciler writes it. A node without it is open, so without a GpuPool there is no gate.
 VALIDATED_LABEL, CLOSED = f"{GROUP}/validated", "false"
-COMPONENT_LABEL, VALIDATOR = "app.kubernetes.io/component", "validator"
+VALIDATOR = "validator"
 _UNVALIDATED = "it has not passed validation; see `kubectl get gpunodes`"
 # At these stages the agent is not expected to serve.
 _BEFORE_THE_AGENT: dict[str, str] = {

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import STRATEGIC_PATCH, ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES
+from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import Object, leases_path
 from gpupool.kube.watch import list_all
 from gpupool.model.names import API_VERSION
@@ -16,7 +17,6 @@ from gpupool.uninstalling.marks import Marked, has_spec_by_others, marks_on
 OURS = "app.kubernetes.io/name=gpupool,app.kubernetes.io/component!=clean-up"
 WRITERS = "app.kubernetes.io/name=gpupool,app.kubernetes.io/component in (agent,controller)"
 BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
-NODES = "/api/v1/nodes"
 POOLS = f"/apis/{API_VERSION}/gpupools"
 # A pod on a node that is down never goes, but it has lost its rights by now.
 WRITERS_EXIT_S = 20

@@ -19,6 +19,7 @@ from gpupool.agent.settings import AgentSettings
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient
 from gpupool.kube.events import EventRecorder
+from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import Object, Part
 from gpupool.kube.watch import Watch
 from gpupool.model.card import Card, MigStrategy
@@ -71,9 +72,7 @@ class MigManager:
         self._node = _Node(metadata=node.metadata)
         self._reshaper = Reshaper(machine, vacancy, settings.mig_configs, self._tell, look_again)
         query = {"fieldSelector": f"metadata.name={node.metadata.name}"}
-        self._watch = Watch(
-            api, "/api/v1/nodes", _Node, query=query, changed=self._follow, removed=lambda _: None
-        )
+        self._watch = Watch(api, NODES, _Node, query=query, changed=self._follow, removed=lambda _: None)
         self._step_now, self._started = asyncio.Event(), asyncio.Event()
         self._stepped_for: object = None
         self._left_to_them: str | None = None

@@ -15,7 +15,9 @@ from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNodeStatus, in_each_definition
+from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import Object, Part
+from gpupool.kube.timestamps import format_micro_time
 from gpupool.kube.watch import Watch
 from gpupool.model.card import is_cordoned
 from gpupool.model.finding import Finding
@@ -59,7 +61,7 @@ class Node(Object, frozen=True):
 async def read_node(api: ApiClient, name: str) -> Node:
     while True:
         try:
-            return await api.get(f"/api/v1/nodes/{name}", Node)
+            return await api.get(f"{NODES}/{name}", Node)
         except ApiError as error:
             log.warning("reading node %s: %s", name, error)
             await asyncio.sleep(1)
@@ -102,7 +104,7 @@ class Publisher:
         query = {"fieldSelector": f"metadata.name={self._name}"}
         own_node = Watch(
             self._api,
-            "/api/v1/nodes",
+            NODES,
             Object,
             query=query,
             changed=self.update_cordons,
@@ -132,7 +134,7 @@ class Publisher:
                     alive = status.ready or not self._definitions_behind
                     await self._write(self._lease_path, self._lease(alive=alive))
                 if self._labels is not None:
-                    await self._write(f"/api/v1/nodes/{self._name}", self._node(self._labels))
+                    await self._write(f"{NODES}/{self._name}", self._node(self._labels))
             except ApiError as error:
                 log.warning("publishing: %s", error)
 
@@ -171,7 +173,7 @@ class Publisher:
     def _lease(self, *, alive: bool) -> dict[str, Any]:
         spec: dict[str, Any] = {"holderIdentity": "", "leaseDurationSeconds": LEASE_S}
         if alive:
-            now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            now = format_micro_time(datetime.now(UTC))
             spec |= {"holderIdentity": self._name, "renewTime": now}
         metadata = {
             "name": self._name,

@@ -10,7 +10,7 @@ from gpupool.bringup.validation.outcome import Outcome, State, Step, conclude, f
 from gpupool.bringup.validation.validator import Validator
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
+from gpupool.kube.gpu_nodes import GPU_NODES, NOT_INSTALLED, GpuNode
 from gpupool.kube.objects import ObjectList
 
 POLL_S = 0.5
@@ -35,9 +35,7 @@ async def gpu_nodes(api: ApiClient) -> dict[str, GpuNode]:
         listed = await api.get(GPU_NODES, ObjectList[GpuNode])
     except ApiError as error:
         if error.not_found:
-            raise GpupoolError(
-                "gpupool is not installed in this cluster: it has no GpuNode resource"
-            ) from error
+            raise GpupoolError(NOT_INSTALLED) from error
         raise
     return {each.metadata.name: each for each in listed.items or ()}
 

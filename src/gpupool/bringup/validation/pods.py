@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from gpupool.admission.node_affinity import pin_by_affinity
 from gpupool.bringup.validation.outcome import ROOM_STEP, ProbeReport, State, Step
 from gpupool.bringup.validation.trials import FULL, Trial
+from gpupool.dialects.hami import USE_UUIDS
 from gpupool.dialects.problems import Problems
 from gpupool.kube.objects import Condition, Object, Part
 from gpupool.model import names, stored
 from gpupool.scheduling.booking import Obstacle
 
-CARDS_ANNOTATION = "nvidia.com/use-gpuuuid"
 PULL_FAILURES = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 START_FAILURES = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 LONGEST_DETAIL = 600
@@ -57,7 +57,7 @@ class ValidatorPod(Object, frozen=True):
 
     @property
     def uuids(self) -> tuple[str, ...]:
-        return tuple(self.metadata.annotations.get(CARDS_ANNOTATION, "").split(","))
+        return tuple(self.metadata.annotations.get(USE_UUIDS, "").split(","))
 
     def steps(self, *, patient: bool) -> list[Step]:
         """Up to the first that has not passed. While `patient`, a pod with no node may yet get one."""
@@ -114,7 +114,7 @@ def pod_for(template: Template, trial: Trial, node: str, name: str, labels: Mapp
     owner = {"kind": "PodTemplate", "name": template.metadata.name, "uid": template.metadata.uid}
     metadata |= {"name": name, "ownerReferences": [{"apiVersion": "v1", **owner}]}
     metadata["labels"] |= labels
-    metadata.setdefault("annotations", {})[CARDS_ANNOTATION] = ",".join(trial.uuids)
+    metadata.setdefault("annotations", {})[USE_UUIDS] = ",".join(trial.uuids)
     limits = container["resources"].setdefault("limits", {})
     limits[trial.resource] = str(len(trial.uuids))
     container["args"] = list(trial.uuids)
