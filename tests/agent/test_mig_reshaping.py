@@ -3,7 +3,7 @@
 import pynvml
 import pytest
 
-from gpupool.agent.hardware import mig_calls as hardware
+from gpupool.agent.hardware import mig_calls
 from gpupool.model.card import MigStrategy
 from gpupool.simulated_driver import OLD_DRIVER_VERSION, SimulatedMachine, inject_fault
 from tests.agent.mig_bench import Bench, play
@@ -110,7 +110,7 @@ async def half_done_work_is_finished(folder):
     bench = Bench(folder)
     await bench.machine.refresh()
     (uuid,) = bench.machine.inventory.cards
-    hardware.set_mode(uuid, True)
+    mig_calls.set_mode(uuid, True)
     pynvml.nvmlDeviceCreateGpuInstance(
         pynvml.nvmlDeviceGetHandleByUUID(uuid), 0
     )  # 7g, and no compute instance
@@ -123,7 +123,7 @@ async def an_emptied_card_does_not_wait_for_its_neighbours_pods(folder):
     bench = Bench(folder)
     await bench.machine.refresh()
     bench.bound = [bench.pod_on_first()]
-    hardware.destroy_instances(list(bench.machine.inventory.cards)[1])
+    mig_calls.destroy_instances(list(bench.machine.inventory.cards)[1])
     assert await bench.ask("all-1g.10gb") == "success"
     assert bench.profiles(1) == SEVEN
 

@@ -10,7 +10,7 @@ import pytest
 from gpupool.agent.accounting.census import Holder
 from gpupool.agent.containers.tenants import TenantStore
 from gpupool.agent.devices.delivery import DriverDelivery, choose_method
-from gpupool.agent.hardware import mig_calls as hardware
+from gpupool.agent.hardware import mig_calls
 from gpupool.agent.hardware.driver_files import find_driver
 from gpupool.agent.hardware.mig_labels import mig_labels
 from gpupool.agent.mig.manager import MigManager, strategy_of
@@ -93,7 +93,7 @@ async def health(folder):
 
 async def changes_by_hand_are_seen(folder):
     machine = await machine_under(folder, MigStrategy.MIXED)
-    hardware.destroy_instances(next(iter(machine.inventory.cards)))
+    mig_calls.destroy_instances(next(iter(machine.inventory.cards)))
     await machine.refresh()
     assert cards_of(machine)[0].unhealthy_reason.startswith("MIG is on, with no instances")
 

@@ -43,7 +43,3 @@ def own_pods(cluster, component, node=None):
 def controller_metrics(cluster):
     (name,) = (each["metadata"]["name"] for each in own_pods(cluster, "controller"))
     return cluster.api.request("GET", f"/api/v1/namespaces/{SYSTEM}/pods/{name}:9401/proxy/metrics").decode()
-
-
-def on_node(name):
-    return {"nodeSelector": {"kubernetes.io/hostname": name}}

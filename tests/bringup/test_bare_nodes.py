@@ -14,11 +14,10 @@ from tests.bringup.pool import (
     controller_metrics,
     labels_of,
     node_status,
-    on_node,
     own_pods,
     wait_for_state,
 )
-from tests.cluster.driving import SYSTEM, WORKLOAD, container, memory, pod, workload
+from tests.cluster.driving import SYSTEM, WORKLOAD, container, memory, on_node, pod, workload
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from gpupool.model.pool_names import RECORD_ANNOTATION
-from tests.bringup.pool import node_status, on_node, wait_for_state
-from tests.cluster.driving import memory, pod
+from tests.bringup.pool import node_status, wait_for_state
+from tests.cluster.driving import memory, on_node, pod
 from tests.cluster.validating import validate, validators, validators_with
 from tests.support.waiting import eventually
 

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.bringup.pool import change_pool, labels_of, node_status, on_node
-from tests.cluster.driving import AGENT, container, granted_cards, memory, pod
+from tests.bringup.pool import change_pool, labels_of, node_status
+from tests.cluster.driving import AGENT, container, granted_cards, memory, on_node, pod
 from tests.cluster.strangers import agent_page
 from tests.support.waiting import eventually
 

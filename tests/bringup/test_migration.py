@@ -7,14 +7,14 @@ import pytest
 
 from gpupool import assets
 from tests.bringup.pool import wait_for_state
-from tests.cluster.driving import AGENT, CONTROLLER, SYSTEM, container, grant_of, memory, pod
+from tests.cluster.driving import AGENT, CONTROLLER, SYSTEM, container, grant_of, memory, on_node, pod
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
 
 # The node with a driver of its own, and so with the CDI spec that the other plugin names.
 NODE, GPU, ALIYUN = "node3", "nvidia.com/gpu", "aliyun.com/gpu-mem"
-ON_NODE = {"nodeSelector": {"kubernetes.io/hostname": NODE}}
+ON_NODE = on_node(NODE)
 PLUGINS = "/var/lib/kubelet/device-plugins"
 # Uses a little of its card, and ends when told to, so that the kubelet starts it again.
 USES_CARD = [

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from gpupool import assets
-from tests.cluster.driving import SYSTEM, Cluster, cards_in, memory, pod
+from tests.cluster.driving import SYSTEM, Cluster, cards_in, memory, on_node, pod
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -118,7 +118,7 @@ def test_the_cluster_is_as_it_was_before_the_install_and_a_tenant_goes_on(cluste
     }
     assert list(security.values()) == ["privileged", "privileged", "baseline"]  # audit, enforce, warn
     cluster.wait_for_webhook()
-    cluster.apply(pod("tenant", memory(2048), nodeSelector={"kubernetes.io/hostname": GPU_NODE}))
+    cluster.apply(pod("tenant", memory(2048), **on_node(GPU_NODE)))
     cluster.running("tenant")
     assert "nvidia.com/gpu.product" in labels(cluster, f"nodes/{GPU_NODE}")
 

@@ -10,12 +10,11 @@ from tests.bringup.pool import (
     controller_metrics,
     labels_of,
     node_status,
-    on_node,
     own_pods,
     pool_status,
     wait_for_state,
 )
-from tests.cluster.driving import CONTROLLER, SYSTEM, memory, pod, workload
+from tests.cluster.driving import CONTROLLER, SYSTEM, memory, on_node, pod, workload
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster

@@ -34,6 +34,10 @@ def pod(name, limits=None, *, annotations=None, card=None, **spec):
     }
 
 
+def on_node(name):
+    return {"nodeSelector": {"kubernetes.io/hostname": name}}
+
+
 def stranger(name, node):
     """A pod that reaches the node's cards without asking for one."""
     fields = {

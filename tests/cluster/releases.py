@@ -17,7 +17,7 @@ from gpupool.sandbox.images.store import ImageStore
 from gpupool.sandbox.isolation.machine import Machine
 from gpupool.sandbox.state import CONTROL
 from gpupool.sandbox.supply.binaries import fetch_binaries
-from tests.cluster.driving import SYSTEM, container, memory, pod
+from tests.cluster.driving import SYSTEM, container, memory, on_node, pod
 from tests.shim.harness import BUILD, REPOSITORY
 from tests.support.waiting import eventually
 
@@ -82,7 +82,7 @@ def helm(cluster, *arguments):
 
 def tenant(name, **fields):
     asking = container(memory(2048), command=["python", "-c", KEEPS_ASKING])
-    return pod(name, containers=[asking], nodeSelector={"kubernetes.io/hostname": "node1"}, **fields)
+    return pod(name, containers=[asking], **on_node("node1"), **fields)
 
 
 def assert_held(cluster, name):

@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from tests.cluster.driving import container, memory, pod
+from tests.cluster.driving import container, memory, on_node, pod
 from tests.support.waiting import eventually
 
 # Its first act is a CUDA call. It stays after a failure, as a notebook would.
@@ -15,7 +15,7 @@ def remote_pod(name, node="node3", cards=1, annotations=None, command=WORK_AND_S
         name,
         annotations={"gpupool.io/remote": "true"} | (annotations or {}),
         containers=[container(memory(2048) | {"gpupool.io/vgpu": cards}, command=command, **fields)],
-        nodeSelector={"kubernetes.io/hostname": node},
+        **on_node(node),
         restartPolicy="Never",
     )
 

@@ -7,12 +7,12 @@ import pytest
 import yaml
 
 from gpupool import __version__
-from tests.cluster.driving import cards_in, memory, pod
+from tests.cluster.driving import cards_in, memory, on_node, pod
 from tests.cluster.strangers import HAS_DEVICE_LISTS, cgroup_of
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
-ON_NODE2 = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
+ON_NODE2 = on_node("node2")
 KUBELET_CONFIG = "/etc/kubernetes/kubelet.yaml"
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cluster.driving import memory, pod
+from tests.cluster.driving import memory, on_node, pod
 from tests.cluster.teams import WHOLE, add_priority_classes, bound, create, delete, on_a10, recorded, staying
 from tests.support.waiting import eventually
 
@@ -102,7 +102,7 @@ def test_a_gang_with_a_pod_that_kube_scheduler_refuses_starts_none(cluster):
 @pytest.mark.usefixtures("pod_groups")
 def test_a_gang_preempts_as_one_and_is_evicted_whole(cluster):
     add_priority_classes(cluster)
-    here = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
+    here = on_node("node2")
     add_group(cluster, VOLCANO, "low", 3)
     add_group(cluster, COSCHEDULING, "high", 2)
     launcher = member(VOLCANO, "low", 2, {}, priorityClassName="test-low")

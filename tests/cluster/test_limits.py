@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.driving import container, memory, pod
+from tests.cluster.driving import container, memory, on_node, pod
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -18,10 +18,6 @@ sys.argv[1:] and open(sys.argv[1]).read()
 print(cuda.cuMemAlloc_v2(ctypes.byref(pointer), ctypes.c_size_t(3 << 30)), flush=True)
 time.sleep(3600)
 """
-
-
-def on(node):
-    return {"nodeSelector": {"kubernetes.io/hostname": node}}
 
 
 def layers(cluster):
@@ -44,7 +40,7 @@ def test_the_limit_holds_for_any_user_any_environment_and_after_a_restart(cluste
         securityContext=locked_down,
         env=[{"name": name, "value": value} for name, value in variables.items()],
     )
-    cluster.apply(pod("tenant", containers=[tenant], **on("node1")))
+    cluster.apply(pod("tenant", containers=[tenant], **on_node("node1")))
     cluster.running("tenant")
     assert_held_to_2048(cluster, "tenant")
     assert_held_to_2048(cluster, "tenant", "env -i")
@@ -70,9 +66,9 @@ def test_the_driver_holds_a_program_that_gets_round_the_shim_where_it_can(cluste
         memory(2048), command=["sh", "-c", 'mkfifo /tmp/go; exec python -c "$0" /tmp/go', ESCAPE]
     )
     cluster.apply(
-        pod("plain", containers=[working], **on("node1")),
+        pod("plain", containers=[working], **on_node("node1")),
         pod("whole", {"nvidia.com/gpu": 1}),
-        pod("escaping", containers=[escaping], **on("node2")),
+        pod("escaping", containers=[escaping], **on_node("node2")),
     )
     eventually(lambda: layers(cluster) == {"plain": "shim", "whole": "card", "escaping": "driver"})
     cluster.exec("escaping", "sh", "-c", "echo > /tmp/go")
@@ -81,7 +77,7 @@ def test_the_driver_holds_a_program_that_gets_round_the_shim_where_it_can(cluste
 
 def test_the_watchdog_reports_and_evicts_a_container_over_its_grant(cluster):
     escaping = container(memory(1024), command=["python", "-c", ESCAPE])
-    offender = pod("offender", containers=[container({}, "first"), escaping], **on("node1"))
+    offender = pod("offender", containers=[container({}, "first"), escaping], **on_node("node1"))
     offender["metadata"]["labels"] = {"protected": "yes"}
     budget = {"minAvailable": 1, "selector": {"matchLabels": {"protected": "yes"}}}
     cluster.apply(
@@ -93,7 +89,9 @@ def test_the_watchdog_reports_and_evicts_a_container_over_its_grant(cluster):
         },
         offender,
         pod(
-            "neighbour", containers=[container(memory(1024), command=["cuda-client", "work"])], **on("node1")
+            "neighbour",
+            containers=[container(memory(1024), command=["cuda-client", "work"])],
+            **on_node("node1"),
         ),
     )
     assert "container main holds 3" in cluster.event("offender", "OverGrant")

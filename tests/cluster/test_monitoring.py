@@ -12,7 +12,7 @@ import yaml
 from gpupool import assets
 from gpupool.history.profiles import LEAST_SAMPLES
 from gpupool.sandbox.cluster.network import CONTROL_ADDRESS
-from tests.cluster.driving import SYSTEM, container, memory, pod, stranger
+from tests.cluster.driving import SYSTEM, container, memory, on_node, pod, stranger
 from tests.support.prometheus import promtool, running_prometheus
 from tests.support.terminal import in_terminal
 from tests.support.waiting import eventually
@@ -188,7 +188,7 @@ def test_metrics_alerts_dashboards_top_and_report_all_see_the_cluster(cluster, t
         cluster.running("worker", "doomed", "stranger", "relay", "asleep")
         eventually(lambda: not scraper.without_data(["gpupool_leader"]))
         # Rates need something to happen between two scrapes.
-        cluster.apply(pod("late", memory(1024), nodeSelector={"kubernetes.io/hostname": "node2"}))
+        cluster.apply(pod("late", memory(1024), **on_node("node2")))
         cluster.sandbox.inject_fault("node1", 1, "xid:79")
         try:
             cluster.run(*GPUPOOL, "cordon", "node1", "3")

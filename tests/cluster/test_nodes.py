@@ -6,11 +6,11 @@ import pytest
 import yaml
 
 from gpupool.sandbox.supply.binaries import KUBERNETES_VERSION
-from tests.cluster.driving import AGENT, SYSTEM, cards_in, memory, pod, stranger
+from tests.cluster.driving import AGENT, SYSTEM, cards_in, memory, on_node, pod, stranger
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
-ON_NODE2 = {"nodeSelector": {"kubernetes.io/hostname": "node2"}}
+ON_NODE2 = on_node("node2")
 
 
 def health(cluster):

@@ -8,8 +8,8 @@ import pytest
 from gpupool.kube.resizes import resizes_path
 from gpupool.model.names import API_VERSION, GUARDED_ANNOTATIONS
 from gpupool.sandbox.cluster.waiting import NotYetError
-from tests.cluster.driving import container, granted_cards, memory, pod
-from tests.cluster.test_limits import ESCAPE, on
+from tests.cluster.driving import container, granted_cards, memory, on_node, pod
+from tests.cluster.test_limits import ESCAPE
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -104,7 +104,7 @@ def test_rbac_and_quotas_decide_and_annotations_gain_nothing(cluster):
     )
     subject = {"kind": "ServiceAccount", "namespace": cluster.namespace}
     cluster.apply(
-        follower("p", memory(2048), annotations=forged, **on("node1")),
+        follower("p", memory(2048), annotations=forged, **on_node("node1")),
         *({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": n}} for n in ("edit", "view")),
         *(
             {

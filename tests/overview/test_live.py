@@ -11,8 +11,9 @@ from gpupool.overview.agents import MAX_USAGE_BYTES, directly
 from gpupool.overview.totals import totals_of
 from gpupool.service import background
 from tests.portal.simulated_pool import SYSTEM, four_cards
-from tests.portal.stand_in import StandIn, agent_session, api_client, until
+from tests.portal.stand_in import StandIn, agent_session, api_client
 from tests.support.builders import Clock
+from tests.support.waiting import until
 
 
 @pytest.fixture

@@ -190,13 +190,3 @@ async def running_portal(port, settings=None, *, clock=time.time, idle_s=IDLE_S)
         server = await enter(TestServer(app))
         await enter(background(viewing.run(), advising.run()))
         yield Portal(f"http://127.0.0.1:{server.port}", app, store)
-
-
-async def until(condition, timeout_s=60):
-    """Returns the first true value of `condition`, which may be a coroutine function."""
-    async with asyncio.timeout(timeout_s):
-        while True:
-            value = condition()
-            if value := await value if asyncio.iscoroutine(value) else value:
-                return value
-            await asyncio.sleep(0.05)

@@ -13,8 +13,9 @@ from gpupool.portal.api import ITEMS_AT_ONCE
 from gpupool.portal.drawing.plots import plot
 from gpupool.portal.drawing.words import CAUSES
 from gpupool.portal.settings import PortalSettings
-from tests.portal.stand_in import running_portal, until
+from tests.portal.stand_in import running_portal
 from tests.support.prometheus import running_prometheus
+from tests.support.waiting import until
 
 GIB = 1 << 30
 

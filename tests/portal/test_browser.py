@@ -11,10 +11,11 @@ from gpupool.kube.objects import PODS
 from gpupool.portal.access.guesses import EACH
 from gpupool.portal.settings import PortalSettings
 from tests.portal.simulated_pool import SimulatedPool, four_cards, teams
-from tests.portal.stand_in import StandIn, running_portal, until
+from tests.portal.stand_in import StandIn, running_portal
 from tests.support.browser import chromium_path
 from tests.support.builders import Clock
 from tests.support.prometheus import running_prometheus
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 expect.set_options(timeout=60_000)

@@ -13,7 +13,8 @@ from gpupool.overview.live import LiveView
 from gpupool.portal import app, viewing
 from gpupool.portal.access import keys
 from gpupool.portal.settings import PortalSettings
-from tests.portal.stand_in import api_client, until
+from tests.portal.stand_in import api_client
+from tests.support.waiting import until
 
 TOKEN = "t" * 40
 

@@ -4,8 +4,9 @@ import pytest
 
 from gpupool.kube.quotas import GPU_QUOTAS
 from tests.portal.simulated_pool import teams
-from tests.portal.stand_in import StandIn, until
+from tests.portal.stand_in import StandIn
 from tests.portal.test_api import measured
+from tests.support.waiting import until
 
 
 @pytest.fixture

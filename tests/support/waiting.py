@@ -1,3 +1,4 @@
+import asyncio
 import time
 from contextlib import contextmanager
 
@@ -19,6 +20,16 @@ def eventually(condition, timeout_s=120):
             check()
         # A cheap condition is tried often, and a costly one leaves the CPU to what it waits for.
         time.sleep(min(max(8 * (now - started), SHORTEST_PAUSE_S), LONGEST_PAUSE_S))
+
+
+async def until(condition, timeout_s=60):
+    """`eventually` on an event loop. `condition` may be a coroutine function."""
+    async with asyncio.timeout(timeout_s):
+        while True:
+            value = condition()
+            if value := await value if asyncio.iscoroutine(value) else value:
+                return value
+            await asyncio.sleep(SHORTEST_PAUSE_S)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pynvml
 
-from gpupool.agent.hardware import mig_calls as hardware
+from gpupool.agent.hardware import mig_calls
 from gpupool.agent.hardware.mig_shapes import Profile, Shape, ShapeError
 from gpupool.agent.hardware.nvml import CardFacts
 from gpupool.agent.mig.configs import OFF, Config
@@ -38,28 +38,28 @@ class Cutter:
         card, shape = change.card, change.shape
         if shape.enabled and not self._profiles(card):
             shape = self._learn_shape(config, card)
-        hardware.destroy_instances(card.uuid)
-        hardware.set_mode(card.uuid, shape.enabled)
-        hardware.create_instances(card.uuid, shape.parts)
+        mig_calls.destroy_instances(card.uuid)
+        mig_calls.set_mode(card.uuid, shape.enabled)
+        mig_calls.create_instances(card.uuid, shape.parts)
         if not self._has(card, shape):  # or it would be cut again and again
             raise pynvml.NVMLError(pynvml.NVML_ERROR_UNKNOWN)
 
     def _learn_shape(self, config: Config, card: CardFacts) -> Shape:
         """Turns MIG on to see the profiles, and off again if the config does not suit them."""
-        hardware.set_mode(card.uuid, True)
+        mig_calls.set_mode(card.uuid, True)
         try:
             return config.shape(card, self._profiles(card)) or OFF
         except ShapeError:
-            hardware.set_mode(card.uuid, False)
+            mig_calls.set_mode(card.uuid, False)
             raise
 
     def _has(self, card: CardFacts, shape: Shape) -> bool:
         if not card.mig_capable:
             return True
-        present, other_mode_pending = hardware.read_shape(card.uuid, self._profiles(card))
+        present, other_mode_pending = mig_calls.read_shape(card.uuid, self._profiles(card))
         return present.is_like(shape) and not other_mode_pending
 
     def _profiles(self, card: CardFacts) -> tuple[Profile, ...]:
         if card.mig_capable and not self._known.get(card.model):
-            self._known[card.model] = hardware.read_profiles(card.uuid)
+            self._known[card.model] = mig_calls.read_profiles(card.uuid)
         return self._known.get(card.model, ())
