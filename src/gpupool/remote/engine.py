@@ -14,7 +14,6 @@ SERVER_PROGRAM = "bin/lupine_driver_server"
 CLIENT_LIBRARIES = ("lib/libcuda.so.1", "lib/libnvidia-ml.so.1")
 FILES = (SERVER_PROGRAM, *CLIENT_LIBRARIES)
 
-PORT_VARIABLE = "LUPINE_PORT"
 SERVERS_VARIABLE = "LUPINE_SERVER"
 # Otherwise the client would put a driver that it finds in the image ahead of the granted cards.
 CLIENT_VARIABLES = {"LUPINE_DISABLE_LOCAL": "1"}
