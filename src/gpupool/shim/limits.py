@@ -1,4 +1,4 @@
-"""A tenant's limits, and the text form that native/shim/limits_file.c reads."""
+"""A tenant's limits, and the text form that native/shim/core/limits_file.c reads."""
 
 import re
 
@@ -11,7 +11,7 @@ from gpupool.model.grant import CardShare
 # keys freely; another version makes it refuse every allocation.
 FORMAT_VERSION = 1
 
-# The sizes of the shim's tables (native/shim/limits_file.h).
+# The sizes of the shim's tables (native/shim/core/limits_file.h).
 MAX_CARDS = 16
 MAX_DRIVER_DIRS = 8
 MAX_DIR_BYTES = 511
