@@ -43,8 +43,8 @@ class Row:
             raise BadRowError(f"{column} is {quoted(text)}. Give a whole number from {least} to {most:,}.")
         return int(value)
 
-    def integer(self, column: str, least: int = 0, most: int = LARGEST_NUMBER) -> int:
-        value = self.optional_integer(column, least, most)
+    def integer(self, column: str, most: int = LARGEST_NUMBER) -> int:
+        value = self.optional_integer(column, most=most)
         if value is None:
             raise BadRowError(f"{column} is empty. Give a whole number.")
         return value

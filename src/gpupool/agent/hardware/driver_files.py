@@ -72,11 +72,11 @@ class DriverFiles:
                 except (OSError, subprocess.SubprocessError) as error:
                     log.warning("running %s: %s", name, error)
 
-    def link_device_nodes(self, own_dev: Path = Path("/dev")) -> None:
+    def link_device_nodes(self) -> None:
         """A container's /dev is a copy from its start, and NVML looks nowhere else."""
         for node in self.here(self.device_dir).glob("nvidia*"):
-            if not os.path.lexists(own_dev / node.name):
-                (own_dev / node.name).symlink_to(node)
+            if not os.path.lexists(own := Path("/dev", node.name)):
+                own.symlink_to(node)
 
 
 def find_driver(host_root: Path, root: str | None = None) -> DriverFiles | None:

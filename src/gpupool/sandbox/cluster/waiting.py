@@ -16,17 +16,13 @@ class NotYetError(Exception):
 
 
 def wait_for(
-    subject: str,
-    check: Callable[[], object],
-    machines: Sequence[Machine],
-    evidence: Callable[[], str],
-    timeout_s: float = TIMEOUT_S,
+    subject: str, check: Callable[[], object], machines: Sequence[Machine], evidence: Callable[[], str]
 ) -> None:
     """Repeats `check` while it raises NotYetError. Gives up at once if a machine's service has failed.
 
     The time starts anew with each new reason, a few times: a bare node has many stages to go through.
     """
-    deadline, reasons = time.monotonic() + timeout_s, set[str]()
+    deadline, reasons = time.monotonic() + TIMEOUT_S, set[str]()
     while True:
         _require_no_failed_service(machines)
         try:
@@ -34,10 +30,10 @@ def wait_for(
         except NotYetError as reason:
             if str(reason) not in reasons and len(reasons) < MOST_REASONS:
                 reasons.add(str(reason))
-                deadline = time.monotonic() + timeout_s
+                deadline = time.monotonic() + TIMEOUT_S
             elif time.monotonic() > deadline:
                 raise GpupoolError(
-                    f"{subject} was not ready after {timeout_s:.0f} s: {reason}.\n{evidence()}"
+                    f"{subject} was not ready after {TIMEOUT_S:.0f} s: {reason}.\n{evidence()}"
                 ) from None
             time.sleep(POLL_S)
         else:
