@@ -1,1 +1,1 @@
-"""Why a pod does not run, and the smallest changes that would let it."""
+"""`gpupool why`: why a pod does not run, and the smallest changes that would let it. And `gpupool quota`."""
