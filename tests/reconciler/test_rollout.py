@@ -144,3 +144,37 @@ def test_whatever_happens_meanwhile_the_bound_holds_and_the_last_version_wins(se
         machine.guarded = False
     assert (world.set("driver", version=NEW).settle().state, drivers(world)) == ("Ready", [NEW] * 5)
     assert all("gpupool.io/agent" not in each.labels for each in world.machines.values())
+
+
+@pytest.mark.parametrize("crashing", ["driver", "toolkit"])
+def test_pods_that_crash_under_tenants_are_no_reason_to_drain_every_node_at_once(crashing):
+    world = serving()
+    for machine in world.machines.values():
+        machine.crashing = {machine.pods[crashing].image}
+    assert world.settle().failed_nodes == 4
+    world.set("driver", version=BAD).set("toolkit", version="v2")
+    assert world.settle().state == "UpgradeStopped"
+    assert [each.tenants for each in world.machines.values()] == [0, 1, 1, 1]
+    assert world.set("driver", version=NEW).settle().state == "Ready"
+
+
+def test_nor_is_a_new_toolkit_that_failed_on_all_of_them():
+    world = serving()
+    for machine in world.machines.values():
+        machine.crashing = {machine.pods["toolkit"].image}
+    world.settle()
+    assert world.set("toolkit", version=BAD).settle().failed_nodes == 4
+    world.set("driver", version=NEW).settle()
+    assert [each.tenants for each in world.machines.values()] == [0, 1, 1, 1]
+    assert (world.set("toolkit", version="v2").settle().state, drivers(world)) == ("Ready", [NEW] * 4)
+
+
+def test_a_node_that_a_new_driver_takes_down_stops_it_after_a_while():
+    world = serving().set("driver", version=NEW)
+    while world["n0"].stage != "Driver":
+        world.step()
+    world["n0"].up = False
+    assert world.settle().state == "Upgrading"
+    assert "stopped at n0: the node is not Ready" in world.settle(later_s=301).message
+    world["n0"].up = True
+    assert (world.settle().state, drivers(world)) == ("Ready", [NEW] * 4)

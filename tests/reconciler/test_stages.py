@@ -217,3 +217,42 @@ def test_a_damaged_record_is_made_anew_without_touching_the_driver(damage):
         1,
         {"driver", "toolkit"},
     )
+
+
+def test_a_driver_that_appears_on_the_host_replaces_gpupools_only_at_a_reboot():
+    """A package such as nvtop brings NVML along, and a new NFD has every node probed again."""
+    node = Machine("a", tenants=1)
+    world = World(node)
+    world.settle()
+    node.host = msgspec.structs.replace(WITH_DRIVER, driver_is_ours=True)
+    node.labels[NFD.format("10de")] = "true"
+    assert (world.settle().state, node.probes, installed(node)) == ("Ready", 2, {"driver", "toolkit"})
+    node.host, node.boot, node.tenants = WITH_DRIVER, "second", 0
+    node.labels["gpupool.io/agent"] = "paused"
+    node.pods.clear()
+    world.settle()
+    assert "driver" not in installed(node)
+
+
+@pytest.mark.parametrize("labels", [{}, DEPLOY])
+def test_a_driver_that_was_loaded_after_the_probe_is_not_replaced_while_the_agent_is_away(labels):
+    node = Machine("a", labels=dict(labels))
+    world = World(node, gpu_operator=policy() if labels else None).set("driver", enabled=False)
+    world.settle()
+    node.host = IN_A_CONTAINER
+    assert (world.settle().state, node.probes) == ("Ready", 1)
+    world.snapshot["gpu_operator"] = policy(False, False) if labels else None
+    world.set("driver", enabled=True).settle()
+    node.labels["gpupool.io/agent"] = "paused"
+    world.settle()
+    assert installed(node) == set()
+
+
+def test_a_gpu_operator_that_would_install_over_gpupools_driver_is_named_as_a_fault():
+    world = World(Machine("a"))
+    world.settle()
+    world["a"].labels |= DEPLOY
+    world.snapshot["gpu_operator"] = policy()
+    assert "driver.enabled to false" in world.settle().message
+    world.snapshot["gpu_operator"] = policy(driver=False)
+    assert world.settle().state == "Ready"

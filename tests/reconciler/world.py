@@ -27,6 +27,7 @@ UBUNTU = HostFacts(cards=1, os_id="ubuntu", os_version="24.04")
 WITH_DRIVER = msgspec.structs.replace(UBUNTU, driver_installed=True, driver_loaded=True)
 NO_CARD = msgspec.structs.replace(UBUNTU, cards=0)
 READY = [{"type": "Ready", "status": "True"}]
+DOWN = [{"type": "Ready", "status": "Unknown", "lastTransitionTime": "1970-01-01T01:00:00Z"}]
 
 
 def own_pod(name, status, labels=None, image="", created="1970-01-01T01:00:00Z"):
@@ -51,6 +52,8 @@ class Machine:
     tenants: int = 0
     # Whether a disruption budget keeps its tenants.
     guarded: bool = False
+    # Images whose pods fail here.
+    crashing: set = field(default_factory=set)
     validates: State = State.PASSED
     report: dict | None = None
     reported_at: str = "1970-01-01T01:00:00Z"
@@ -75,7 +78,7 @@ class Machine:
             "annotations": self.annotations,
         }
         info = {"bootID": self.boot, "containerRuntimeVersion": "containerd://2.1.0"}
-        status = {"nodeInfo": info, "conditions": READY if self.up else []}
+        status = {"nodeInfo": info, "conditions": READY if self.up else DOWN}
         node = {"metadata": metadata, "spec": {"unschedulable": self.cordoned}, "status": status}
         gpu_node = self.report and {
             "metadata": {"creationTimestamp": self.reported_at},
@@ -95,7 +98,8 @@ class Machine:
                 assert not self.tenants, "the driver left under a tenant"
                 assert "agent" not in self.pods, "the driver left under the agent"
             if image := images.get(f"gpupool-{part}-{revision}"):
-                status = ended(1, FAILED_BUILD, "lastState") if BAD in image else {"conditions": READY}
+                fails = BAD in image or image in self.crashing
+                status = ended(1, FAILED_BUILD, "lastState") if fails else {"conditions": READY}
                 self.pods[part] = own_pod(
                     part, status | {"phase": "Running"}, {"gpupool.io/revision": revision}, image
                 )

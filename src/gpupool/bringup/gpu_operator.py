@@ -4,7 +4,7 @@ from gpupool.bringup.snapshot import Snapshot
 from gpupool.bringup.upgrade_steps import ask
 from gpupool.bringup.verdict import Standing, Task, Verdict
 from gpupool.model.migration import Migration
-from gpupool.model.pool_names import Stage
+from gpupool.model.pool_names import DRIVER_LABEL, Stage
 
 DEPLOY_LABEL = "nvidia.com/gpu.deploy.{}"
 UPGRADE_STATE_LABEL = "nvidia.com/gpu-driver-upgrade-state"
@@ -36,12 +36,18 @@ def yield_to_upgrade(verdict: Verdict, snapshot: Snapshot) -> bool:
     return True
 
 
-def rival_plugin(verdict: Verdict, snapshot: Snapshot) -> str:
+def rival_operand(verdict: Verdict, snapshot: Snapshot) -> str:
     policy, label = snapshot.gpu_operator, DEPLOY_LABEL.format("device-plugin")
     is_alone = snapshot.site.migration is Migration.NONE
     if is_alone and policy and policy.device_plugin.enabled and verdict.labels.get(label) == "true":
         return (
             "the GPU Operator's device plugin hands out the same cards. "
             "Set devicePlugin.enabled to false in its ClusterPolicy."
+        )
+    deploys_driver = policy and policy.driver.enabled and verdict.labels.get(DEPLOY_LABEL.format("driver"))
+    if deploys_driver == "true" and DRIVER_LABEL in verdict.labels:
+        return (
+            "the GPU Operator installs a driver over gpupool's. "
+            "Set driver.enabled to false in its ClusterPolicy."
         )
     return ""

@@ -55,7 +55,7 @@ class NodeSpec(Part, frozen=True):
 
 class NodeStatus(Part, frozen=True):
     node_info: NodeInfo = NodeInfo()
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[TimedCondition, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -65,6 +65,11 @@ class Node(Object, frozen=True):
     @property
     def ready(self) -> bool:
         return _holds(self.status.conditions, "Ready")
+
+    def seconds_as_it_is(self, now: int) -> float:
+        """Since it last became Ready, or ceased to be."""
+        times = (each.last_transition_time for each in self.status.conditions if each.type == "Ready")
+        return now - datetime.fromisoformat(since).timestamp() if (since := next(times, "")) else 0
 
 
 class Report(Part, frozen=True):
@@ -207,7 +212,7 @@ def owned_by(kind: str, owner: Metadata) -> list[Manifest]:
     return [{"apiVersion": "v1", "kind": kind, "name": owner.name, "uid": owner.uid}]
 
 
-def _holds(conditions: tuple[Condition, ...], kind: str) -> bool:
+def _holds(conditions: tuple[Condition | TimedCondition, ...], kind: str) -> bool:
     return any(each.type == kind and each.status == "True" for each in conditions)
 
 

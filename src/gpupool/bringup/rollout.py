@@ -19,7 +19,6 @@ def roll(nodes: Sequence[Verdict], snapshot: Snapshot) -> Rollout:
     policy = snapshot.spec.upgrade
     nodes = [each for each in nodes if each.labels.get(UPGRADE_LABEL) != "skip" or each.record.upgrade]
     outdated = [each for each in nodes if each.outdated and not each.record.upgrade]
-    # A node whose driver or toolkit does not run has nothing to lose.
     starting = [each for each in outdated if _is_broken(each) and not _refusal(each, snapshot)]
     waiting = [each for each in outdated if not _is_broken(each) or _refusal(each, snapshot)]
     counted = [each for each in nodes if each.labels.get(UPGRADE_LABEL) != "skip"]
@@ -47,7 +46,9 @@ def roll(nodes: Sequence[Verdict], snapshot: Snapshot) -> Rollout:
 
 
 def _is_broken(node: Verdict) -> bool:
-    return node.standing.failed and node.stage in node.outdated
+    """Such a node has nothing to lose. Tenants outlive the pods of a driver and a toolkit, though."""
+    is_drained = Stage.DRIVER in node.outdated and node.may_have_tenants
+    return node.standing.failed and node.stage in node.outdated and not is_drained
 
 
 def _is_unavailable(node: Verdict) -> bool:

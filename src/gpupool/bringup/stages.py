@@ -1,7 +1,7 @@
 """Takes one node through its stages: discovery, driver, toolkit, agent and validation."""
 
 from gpupool.bringup.discovery import discover
-from gpupool.bringup.gpu_operator import rival_plugin, yield_to_upgrade
+from gpupool.bringup.gpu_operator import rival_operand, yield_to_upgrade
 from gpupool.bringup.objects import AGENT, REVISION_LABEL, created_at
 from gpupool.bringup.pod_parts import Revision, daemon_set_name
 from gpupool.bringup.snapshot import NodeView, Snapshot
@@ -35,9 +35,11 @@ def judge(view: NodeView, snapshot: Snapshot, supplies: Supplies) -> Verdict:
                 if view.stage in (Stage.DRIVER, Stage.TOOLKIT, Stage.UPGRADE)
                 else Stage.AGENT
             )
+            # A new driver may be what took it down.
+            failed = bool(verdict.record.upgrade) and view.node.seconds_as_it_is(snapshot.now) > PATIENCE_S
             verdict.reach(
                 stage if verdict.has_cards else Stage.DISCOVERY,
-                Standing("NodeNotReady", "the node is not Ready"),
+                Standing("NodeNotReady", "the node is not Ready", failed=failed),
             )
         elif discovered:
             _bring_up(verdict, snapshot, supplies)
@@ -49,7 +51,7 @@ def _bring_up(verdict: Verdict, snapshot: Snapshot, supplies: Supplies) -> None:
     driver = supplies.driver(verdict)
     parts = {Stage.DRIVER: driver, Stage.TOOLKIT: supplies.toolkit(verdict, driver)}
     verdict.wanted = {stage: supply for stage, supply in parts.items() if isinstance(supply, Revision)}
-    verdict.problem = rival_plugin(verdict, snapshot)
+    verdict.problem = rival_operand(verdict, snapshot)
     if yield_to_upgrade(verdict, snapshot) or not advance_upgrade(verdict, snapshot):
         return
     for stage, supply in parts.items():

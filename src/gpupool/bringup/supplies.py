@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable
 
+from msgspec.structs import replace
+
 from gpupool.bringup.driver_pod import driver_revision
 from gpupool.bringup.gpu_operator import DEPLOY_LABEL
 from gpupool.bringup.pod_parts import DRIVER_ROOT, CannotRenderError, Revision
@@ -13,6 +15,7 @@ from gpupool.model.pool_names import DRIVER_LABEL, PROBE_ANNOTATION, TOOLKIT_LAB
 
 Supply = Revision | Standing
 HOST = Standing("Host", "the host provides it", done=True)
+UNTIL_REBOOT = Standing("Host", "the host provides it from the next reboot on", done=True)
 GPU_OPERATOR = Standing("GpuOperator", "the GPU Operator provides it", done=True)
 NOT_NEEDED = Standing("NotNeeded", "the agent brings the driver's files into containers itself", done=True)
 AWAITED = Standing(
@@ -31,10 +34,11 @@ class Supplies:
         self._rendered: dict[Hashable, Supply] = {}
 
     def driver(self, verdict: Verdict) -> Supply:
+        _note_late_driver(verdict)
         snapshot, view, host = self._snapshot, verdict.view, verdict.record.host or HostFacts()
         spec, policy = snapshot.spec.driver, snapshot.gpu_operator
         if host.driver_installed:
-            return HOST
+            return UNTIL_REBOOT if host.driver_is_ours and DRIVER_LABEL in view.labels else HOST
         if not verdict.record.owns_driver and DRIVER_LABEL not in view.labels:
             if other := _by_gpu_operator(verdict, "driver", policy.driver.enabled if policy else None):
                 return other
@@ -64,7 +68,7 @@ class Supplies:
         has_driver = host.driver_installed or host.driver_loaded or view.report.ready
         if not own_driver and not (spec.with_host_driver and has_driver):
             return NOT_NEEDED
-        root = snapshot.site.driver_root or ("/" if host.driver_installed else DRIVER_ROOT)
+        root = snapshot.site.driver_root or ("/" if host.driver_installed and not own_driver else DRIVER_ROOT)
         info = view.node.status.node_info
         return self._once(
             (info.container_runtime_version, info.kubelet_version, root, own_driver),
@@ -78,6 +82,14 @@ class Supplies:
             except CannotRenderError as error:
                 self._rendered[key] = Standing("CannotInstall", str(error), failed=True)
         return self._rendered[key]
+
+
+def _note_late_driver(verdict: Verdict) -> None:
+    """One that was loaded after the probe would be forgotten, and replaced, when the agent restarts."""
+    record, view = verdict.record, verdict.view
+    is_others = not record.owns_driver and DRIVER_LABEL not in view.labels
+    if record.host and is_others and view.agent_serves:
+        verdict.remember(host=replace(record.host, driver_loaded=True))
 
 
 def _by_another_installer(verdict: Verdict, host: HostFacts) -> Standing | None:

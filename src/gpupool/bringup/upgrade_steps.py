@@ -34,6 +34,11 @@ def advance_upgrade(verdict: Verdict, snapshot: Snapshot) -> bool:
     if upgrade.step is Step.INSTALLING:
         if not verdict.outdated:
             return True
+        stuck_at_toolkit = verdict.view.stage == Stage.TOOLKIT and verdict.view.agent_serves
+        if stuck_at_toolkit and Stage.DRIVER in verdict.outdated:
+            # Its turn was for a toolkit alone, which may have begun on every node at once.
+            verdict.remember(upgrade=None)
+            return True
         begin_upgrade(verdict, snapshot)
     verdict.reach(Stage.UPGRADE, _take_step(verdict, snapshot))
     return False

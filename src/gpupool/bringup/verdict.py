@@ -68,6 +68,13 @@ class Verdict:
             if self.labels.get(LABEL_OF[stage], each.id) != each.id
         ]
 
+    @property
+    def may_have_tenants(self) -> bool:
+        """Whether its agent serves, or it has been open since it booted."""
+        boot = f"/{self.view.node.status.node_info.boot_id}"
+        setups = (self.record.validated, self.record.adopted)
+        return self.view.agent_serves or any(each.endswith(boot) for each in setups)
+
     def remember(self, **fields: Any) -> None:
         self.record = replace(self.record, **fields)
 
