@@ -4,9 +4,9 @@ import sys
 from typing import Any
 
 import click
-import msgspec
 
 from gpupool.admission import AdmissionSettings, DialectSettings
+from gpupool.cli.output import as_json
 from gpupool.manifests import check_sources
 from gpupool.manifests.text_report import render
 from gpupool.model.card import SLOTS_PER_CARD
@@ -63,5 +63,5 @@ def command(files: tuple[str, ...], output: str, remote: bool, **dialect_setting
     """
     dialects = DialectSettings(**dialect_settings)
     report = check_sources(files, AdmissionSettings(dialects=dialects, remote=RemoteSettings(enabled=remote)))
-    click.echo(msgspec.json.format(msgspec.json.encode(report)) if output == "json" else render(report))
+    click.echo(as_json(report) if output == "json" else render(report))
     sys.exit(0 if report.ok else 1)

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO
 
 import click
-import msgspec
 
+from gpupool.cli.output import as_json
 from gpupool.doctor.bundle import read_bundle, write_bundle
 from gpupool.doctor.collect.files import NodeFiles
 from gpupool.doctor.collect.probes import probe_kernel_ring, probe_versions
@@ -98,7 +98,7 @@ def command(
         findings += _examine_cluster(kubeconfig, context)
         subjects.append("the cluster")
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode({"findings": findings})))
+        click.echo(as_json({"findings": findings}))
     else:
         click.echo(
             render(findings, " and ".join(subjects), shutil.get_terminal_size((100, 0)).columns, mendable)

@@ -1,16 +1,15 @@
 import asyncio
 
 import click
-import msgspec
-from rich.console import Console
 from rich.text import Text
 
 from gpupool.advice.quota_table import QuotaReport, read_quotas, show_quotas, title_of
 from gpupool.cli.clusters import kubeconfig_options, prefer_sandbox
+from gpupool.cli.output import as_json
+from gpupool.console import table_console
 from gpupool.kube.client import ApiClient
 from gpupool.kube.contexts import NAME, default_namespace
 from gpupool.kube.credentials import from_kubeconfig
-from gpupool.overview.table import PIPE_WIDTH
 from gpupool.printable import printable
 
 
@@ -40,7 +39,7 @@ def command(
 
     report, scope = asyncio.run(read())
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(report)))
+        click.echo(as_json(report))
     elif report.quotas:
         _show(report, with_namespace=scope is None)
     else:
@@ -48,9 +47,7 @@ def command(
 
 
 def _show(report: QuotaReport, *, with_namespace: bool) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = PIPE_WIDTH
+    console = table_console()
     show_quotas(console, report.quotas, with_namespace=with_namespace)
     messages = [
         f"{title_of(each, with_namespace=with_namespace)}: {each.message}"

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 from rich.console import Console
 
 from gpupool.cli.clusters import cluster_options, prefer_sandbox
+from gpupool.cli.output import as_json
 from gpupool.errors import GpupoolError
 from gpupool.history import Prometheus, PrometheusError, locate
 from gpupool.history.csv_report import as_csv
@@ -140,7 +140,7 @@ def command(
     with errors.status("Asking Prometheus") if errors.is_terminal else nullcontext():
         report = asyncio.run(_read(source, question))
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(report)))
+        click.echo(as_json(report))
     elif output == "csv":
         click.echo(_csv(report, part), nl=False)
         for note in report.notes:

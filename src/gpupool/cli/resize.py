@@ -9,6 +9,7 @@ import msgspec
 
 from gpupool.cli.clusters import kubeconfig_options, prefer_sandbox
 from gpupool.cli.durations import Duration
+from gpupool.cli.output import as_json
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.contexts import NAME, default_namespace
@@ -91,7 +92,7 @@ def command(
 
     status = asyncio.run(run())
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(status)))
+        click.echo(as_json(status))
     elif status.phase == Phase.SUCCEEDED:
         click.echo(printable(f"pod/{pod} {status.reason.lower()}: {status.message}"))
     if status.phase != Phase.SUCCEEDED:

@@ -3,8 +3,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
+from gpupool.cli.output import as_json
 from gpupool.simulation import display, inputs, outputs, plot
 from gpupool.simulation.study import TURNOVERS, Study, conduct
 
@@ -113,6 +113,6 @@ def command(
     if svg:
         outputs.write(svg, plot.as_svg(findings.report))
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(findings.report)))
+        click.echo(as_json(findings.report))
     else:
         display.show(findings.report)

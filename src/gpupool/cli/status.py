@@ -1,9 +1,9 @@
 import asyncio
 
 import click
-import msgspec
 
 from gpupool.cli.clusters import prefer_sandbox
+from gpupool.cli.output import as_json
 from gpupool.cli.sites import find_site, simulate_option
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import from_kubeconfig
@@ -36,7 +36,7 @@ def command(
         prefer_sandbox(kubeconfig, context)
         report = asyncio.run(_read(kubeconfig, context))
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(report)))
+        click.echo(as_json(report))
     else:
         show(report)
 

@@ -6,10 +6,10 @@ from typing import Any
 from urllib.parse import quote
 
 import click
-import msgspec
 from rich.console import Console
 
 from gpupool.cli.clusters import cluster_options, prefer_sandbox
+from gpupool.cli.output import as_json
 from gpupool.errors import GpupoolError
 from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
@@ -112,7 +112,7 @@ async def _read_once(view: LiveView) -> Report:
 
 def _print(console: Console, report: Report, selection: Selection, output: str) -> None:
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(selection.narrowed(report))))
+        click.echo(as_json(selection.narrowed(report)))
     elif console.file.isatty():
         console.print(*whole_frame(report, selection, console.width), sep="\n")
     else:

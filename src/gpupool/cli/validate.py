@@ -3,13 +3,14 @@ import signal
 import sys
 
 import click
-import msgspec
 from rich.console import Console
 
 from gpupool.bringup.validation.on_demand import OnDemand, Report, gpu_nodes
 from gpupool.bringup.validation.table import show_report
 from gpupool.cli.clusters import cluster_options, prefer_sandbox
 from gpupool.cli.durations import Duration
+from gpupool.cli.output import as_json
+from gpupool.console import PIPE_WIDTH
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient
 from gpupool.kube.contexts import NAME
@@ -17,7 +18,6 @@ from gpupool.kube.credentials import from_kubeconfig
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.release import release_namespace
 from gpupool.model.sizes import count_of, some_of
-from gpupool.overview.table import PIPE_WIDTH
 from gpupool.printable import printable
 
 
@@ -61,7 +61,7 @@ def command(
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     if output == "json":
-        click.echo(msgspec.json.format(msgspec.json.encode(report)))
+        click.echo(as_json(report))
     else:
         console = Console(highlight=False, width=None if sys.stdout.isatty() else PIPE_WIDTH)
         show_report(

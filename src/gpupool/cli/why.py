@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import click
-import msgspec
 
 from gpupool.advice.files import advise_files, read_files
 from gpupool.advice.live import Adviser
@@ -15,6 +14,7 @@ from gpupool.advice.results import Advice
 from gpupool.advice.text import render
 from gpupool.advice.workloads import WORKLOAD_KINDS, advise_workload
 from gpupool.cli.clusters import cluster_options, prefer_sandbox
+from gpupool.cli.output import as_json
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.contexts import NAME, default_namespace
@@ -85,11 +85,7 @@ def command(
 
     answers = asyncio.run(ask())
     ok = all(each.ok for each in answers)
-    click.echo(
-        msgspec.json.format(msgspec.json.encode({"ok": ok, "advice": answers}))
-        if output == "json"
-        else render(answers)
-    )
+    click.echo(as_json({"ok": ok, "advice": answers}) if output == "json" else render(answers))
     sys.exit(0 if ok else 1)
 
 

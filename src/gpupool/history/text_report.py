@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from gpupool.console import table_console
 from gpupool.history.gpu_hours import Usage
 from gpupool.history.idle_shares import IdleShare
 from gpupool.history.report import HoursReport, format_moment
@@ -14,8 +15,6 @@ from gpupool.history.right_sizes import RightSize
 from gpupool.model.sizes import format_mib
 from gpupool.printable import printable
 
-# In a pipe nothing is wrapped, so that grep sees whole lines.
-PIPE_WIDTH = 10_000
 SHOWN_SUGGESTIONS = 10
 # Nearly every sum lacks a scrape or two, from an agent's first seconds.
 NEGLIGIBLE = 0.001
@@ -25,9 +24,7 @@ Part = Literal["all", "right-sizes", "idle-shares"]
 
 
 def show(report: HoursReport, part: Part) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    if not console.is_terminal:
-        console.width = PIPE_WIDTH
+    console = table_console(markup=False)
     console.print(f"From {format_moment(report.since)} to {format_moment(report.until)}\n", style="bold")
     if part == "all":
         _show_hours(console, report)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from gpupool.console import table_console
 from gpupool.model.enforcement import Layer
 from gpupool.model.sizes import count_of, format_mib
 from gpupool.overview.elastic_text import counted_states, state_text
@@ -15,14 +15,10 @@ from gpupool.overview.totals import CardState, state_of, totals_of
 from gpupool.printable import printable
 
 BAR_WIDTH = 10
-# In a pipe nothing is wrapped, so that grep sees whole lines.
-PIPE_WIDTH = 10_000
 
 
 def show(report: Report) -> None:
-    console = Console(highlight=False)
-    if not console.is_terminal:
-        console.width = PIPE_WIDTH
+    console = table_console()
     if report.cards:
         console.print(_table(report.cards))
         console.print()

@@ -1,0 +1,7 @@
+"""What `-o json` prints."""
+
+import msgspec
+
+
+def as_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value))
