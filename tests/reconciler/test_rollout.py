@@ -178,3 +178,14 @@ def test_a_node_that_a_new_driver_takes_down_stops_it_after_a_while():
     assert "stopped at n0: the node is not Ready" in world.settle(later_s=301).message
     world["n0"].up = True
     assert (world.settle().state, drivers(world)) == ("Ready", [NEW] * 4)
+
+
+@pytest.mark.parametrize("policy", [{"maxUnavailable": 4}, {"maxParallel": 4}])
+def test_no_node_is_closed_before_the_last_one_has_really_been_opened(policy):
+    world = serving().set("upgrade", **policy).set("driver", version=NEW)
+    while '"validated":"600' not in world["n0"].annotations["gpupool.io/bringup"]:
+        before = dict(world["n0"].labels), dict(world["n0"].annotations)
+        world.step()
+    world["n0"].labels, world["n0"].annotations = before  # that write was refused
+    assert [each.is_open for each in world.machines.values()] == [False, True, True, True]
+    assert (world.settle().state, world.most_closed) == ("Ready", 1)

@@ -24,7 +24,8 @@ def roll(nodes: Sequence[Verdict], snapshot: Snapshot) -> Rollout:
     counted = [each for each in nodes if each.labels.get(UPGRADE_LABEL) != "skip"]
     if failed := next((each for each in counted if _stops(each, outdated)), None):
         return Rollout([], "Stopped", f"the upgrade has stopped at {failed.view.name}")
-    under_way = len(starting) + sum(each.record.upgrade is not None for each in counted)
+    # One that has just finished counts until that is on its Node: the write may fail.
+    under_way = len(starting) + sum(bool(each.record.upgrade or each.view.record.upgrade) for each in counted)
     unavailable, bound = sum(map(_is_unavailable, counted)), policy.unavailable_bound(len(counted))
     held = Rollout(starting)
     for node in sorted(waiting, key=lambda each: (not _is_unavailable(each), each.view.name)):
@@ -53,7 +54,7 @@ def _is_broken(node: Verdict) -> bool:
 
 def _is_unavailable(node: Verdict) -> bool:
     """A node that still serves while it waits for room to be validated is available."""
-    serving = node.stage is Stage.READY or (node.stage is Stage.VALIDATION and node.view.is_open)
+    serving = node.stage in (Stage.READY, Stage.VALIDATION) and node.view.is_open
     return not serving or node.view.node.spec.unschedulable
 
 
