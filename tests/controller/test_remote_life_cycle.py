@@ -12,6 +12,7 @@ from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
 from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Lease, Metadata, Pod
 from gpupool.model.enforcement import Layer, TenantState
+from gpupool.model.migration import Migration
 from gpupool.model.names import CORDON_ANNOTATION, TUNNEL_CONTAINER
 from gpupool.picture.remote_reach import RemoteTerms
 from gpupool.remote.names import PREPARE_CONTAINER
@@ -213,3 +214,12 @@ async def test_a_server_that_must_make_way_stands_for_its_tenant(stage, server):
 
 async def test_neither_can_be_resized(stage, server):
     assert {running_share(stage.pod(name), "").code for name in ("p", server)} == {"RemoteShare"}
+
+
+@pytest.mark.parametrize(("mode", "resource"), [("none", "nvidia.com/gpu"), ("takeover", "gpupool.io/vgpu")])
+async def test_a_whole_cards_server_asks_for_what_its_node_advertises(stage, server, mode, resource):
+    (leg,) = stage.pod("p").grant().legs
+    leg = replace(leg, containers=(replace(leg.containers[0], whole=True),))
+    made = server_for(stage.pods["p"], leg, AdmissionSettings(remote=REMOTE, migration=Migration(mode)))
+    for amounts in made["spec"]["containers"][0]["resources"].values():
+        assert {key: count for key, count in amounts.items() if "/" in key} == {resource: "1"}

@@ -7,6 +7,7 @@ from gpupool.admission import AdmissionSettings
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.model import names, stored
 from gpupool.model.grant import Grant, ServedPod
+from gpupool.model.migration import Migration
 from gpupool.model.request import ContainerRequest, Request
 from gpupool.overview.pods import OwnedPod
 from gpupool.remote.containers import certificate_of
@@ -35,6 +36,11 @@ def server_for(tenant: Json, leg: Grant, settings: AdmissionSettings) -> Json:
     }
     if link := link_to_tenant(tenant):
         pod["metadata"]["annotations"][names.LINK_ANNOTATION] = stored.encode(link)
+    if settings.migration is Migration.TAKEOVER:
+        # No node advertises nvidia.com/gpu for gpupool yet, and this pod skips the webhook that knows it.
+        for amounts in pod["spec"]["containers"][0]["resources"].values():
+            if count := amounts.pop(names.WHOLE_CARD_RESOURCE, None):
+                amounts[names.SHARE_RESOURCE] = count
     pod["spec"]["schedulerName"] = settings.scheduler_name
     if settings.runtime_class_name:
         pod["spec"]["runtimeClassName"] = settings.runtime_class_name
