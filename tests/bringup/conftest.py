@@ -14,7 +14,7 @@ BARE = ["node1", "node2"]
 TIMEOUT_S = 900
 # The first sees the cluster as `helm install` left it. Other files follow by name, and then these.
 FIRST_FILES = ("test_bare_nodes.py",)
-LAST_FILES = ("test_upgrade.py", "test_uninstall.py")
+LAST_FILES = ("test_upgrade.py", "test_migration.py", "test_uninstall.py")
 
 
 @pytest.fixture(scope="session")

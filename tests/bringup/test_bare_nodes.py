@@ -46,6 +46,9 @@ def test_each_node_gets_what_it_lacks_and_no_more(cluster):
 
     assert re.search(r"^node1 +true +Ready +1 ", cluster.kubectl("get", "gpunodes").stdout, re.MULTILINE)
     assert re.search(r"^default +Ready +3 +3 +0 ", cluster.kubectl("get", "gpupools").stdout, re.MULTILINE)
+    assert "\ndefault " in cluster.kubectl("get", "gpupool/default").stdout
+    assert {each["kind"] for each in cluster.get("gpupool")["items"]} == {"GpuNode", "GpuPool"}
+    assert "only one resource" in cluster.kubectl("get", "gpupool", "default", check=False).stderr
     assert "driver:595.91.07-ubuntu22.04" in cluster.event("node1", "GpuDriver", "default")
     assert 'gpupool_node_stage{node="node1",stage="Ready"} 1.0' in controller_metrics(cluster)
 

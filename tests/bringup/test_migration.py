@@ -1,12 +1,13 @@
 """A node goes from a stand-in for other stacks' plugins to gpupool and back, with their pods running."""
 
+import json
 import sys
 from pathlib import Path
 
 import pytest
 
 from gpupool import assets
-from tests.bringup.pool import wait_for_state
+from tests.bringup.pool import labels_of
 from tests.cluster.driving import AGENT, CONTROLLER, SYSTEM, container, grant_of, memory, on_node, pod
 from tests.support.waiting import eventually
 
@@ -15,6 +16,8 @@ pytestmark = pytest.mark.cluster
 # The node with a driver of its own, and so with the CDI spec that the other plugin names.
 NODE, GPU, ALIYUN = "node3", "nvidia.com/gpu", "aliyun.com/gpu-mem"
 ON_NODE = on_node(NODE)
+# The chart gives it the right to create pods only with remote.enabled.
+CONTROLLER_USER = f"system:serviceaccount:{SYSTEM}:gpupool-controller"
 PLUGINS = "/var/lib/kubelet/device-plugins"
 # Uses a little of its card, and ends when told to, so that the kubelet starts it again.
 USES_CARD = [
@@ -36,16 +39,12 @@ def set_mode(cluster, mode):
 
 @pytest.fixture
 def observing(cluster):
+    """Leaves the release in its takeover, with the node gpupool's: only its uninstall follows."""
     set_mode(cluster, "observe")
     yield cluster
     cluster.empty()
-    cluster.kubectl("label", "node", NODE, "gpupool.io/stack-")
-    set_mode(cluster, "none")
-    gone = f'{{"{ALIYUN}": null}}'
-    patch = f'{{"status": {{"capacity": {gone}, "allocatable": {gone}}}}}'
-    cluster.kubectl("patch", "node", NODE, "--subresource=status", "--type=merge", "-p", patch)
-    wait_for_state(cluster, "Ready")
-    eventually(lambda: allocatable(cluster)[GPU] == "1")
+    cluster.kubectl("label", "--overwrite", "node", NODE, "gpupool.io/stack=gpupool")
+    eventually(lambda: "nvidia.com/gpu.product" in labels_of(cluster)[NODE])
 
 
 def other_plugin(cluster, uuid):
@@ -95,6 +94,15 @@ def used_bytes(cluster, name):
     return sum(float(each.rpartition(" ")[2]) for each in lines)
 
 
+def keeps_its_grant(cluster, *as_whom):
+    """A remote card's server comes with its Grant and its node, which the webhook takes from other pods."""
+    server = pod("server", {"gpupool.io/vgpu": 1} | memory(1024), nodeName=NODE)
+    server["metadata"]["annotations"] = {"gpupool.io/grant": "{}"}
+    create = ("create", *as_whom, "--dry-run=server", "-o", "json", "-f", "-")
+    made = json.loads(cluster.kubectl(*create, stdin=json.dumps(server)).stdout)
+    return "gpupool.io/grant" in made["metadata"]["annotations"], "nodeName" in made["spec"]
+
+
 def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(observing):
     old, new = observing, observing.neighbour()
     old.kubectl("label", "namespace", new.namespace, "gpupool.io/stack=gpupool")
@@ -124,6 +132,9 @@ def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(observing):
 
     # Neither the mode nor the label takes it from a plugin that still runs.
     set_mode(old, "takeover")
+    for each in (old, new):  # by the webhook for pods that choose gpupool, and by that for its namespaces
+        assert keeps_its_grant(each, f"--as={CONTROLLER_USER}", "--as-group=system:masters") == (True, True)
+        assert keeps_its_grant(each) == (False, False)
     new.apply(pod("fits", {ALIYUN: 4}, **ON_NODE))
     assert "observed only" in new.event("fits", "NodesNotServing")
     old.kubectl("label", "node", NODE, "gpupool.io/stack=gpupool")

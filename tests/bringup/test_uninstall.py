@@ -14,6 +14,7 @@ pytestmark = pytest.mark.cluster
 # Events expire by themselves.
 PASSING_KINDS = {"events", "componentstatuses"}
 GPU_NODE, CPU_NODE = "node3", "node4"
+SET_BY_OTHER_TESTS = ("nvidia.com/mig.config", "gpupool.io/stack")
 
 
 def everything(cluster):
@@ -89,7 +90,7 @@ def test_a_hook_that_cannot_run_lets_the_release_go_and_the_command_does_its_wor
         (node["metadata"]["name"], key)
         for node in cluster.api.get("/api/v1/nodes")["items"]
         for key in (*node["metadata"]["labels"], *node["metadata"]["annotations"])
-        if key.startswith(("gpupool.io/", "nvidia.com/")) and key != "nvidia.com/mig.config"
+        if key.startswith(("gpupool.io/", "nvidia.com/")) and key not in SET_BY_OTHER_TESTS
     }
     assert ours == {
         (GPU_NODE, "nvidia.com/gpu.present"),

@@ -32,7 +32,7 @@ def uids(pods):
     return {each["metadata"]["uid"] for each in pods}
 
 
-def test_an_upgrade_keeps_one_node_serving_and_resumes_after_a_restart(cluster):
+def test_an_upgrade_stops_at_a_bad_version_keeps_one_node_serving_and_resumes_after_a_restart(cluster):
     wait_for_state(cluster, "Ready")
     assert DriverSpec().version != NEWER
     served = workload("Deployment", "served", memory(1024))
@@ -45,18 +45,33 @@ def test_an_upgrade_keeps_one_node_serving_and_resumes_after_a_restart(cluster):
     }
     cluster.apply(served, budget, pod("no-gpu", **on_node("node1")))
     eventually(lambda: [each["status"]["phase"] for each in cluster.pods().values()] == ["Running"] * 2)
-    before = cluster.pods()
-    change_pool(cluster, {"driver": {"version": NEWER}})
+    before, untouched = cluster.pods(), uids(own_pods(cluster, "driver", "node2"))
+    change_pool(cluster, {"driver": {"version": BAD_DRIVER}})
 
     eventually(lambda: "disruption budget" in node_status(cluster, "node1")["stageMessage"])
     assert closed_nodes(cluster) == {"node1"}
     assert uids(cluster.pods().values()) == uids(before.values())
     cluster.apply(pod("late", **on_node("node1")), pod("meanwhile", memory(1024), **on_node("node2")))
+    cluster.kubectl("delete", "poddisruptionbudget/served")
     cluster.running("late", "meanwhile")
-    cluster.kubectl("delete", "pod/meanwhile", "poddisruptionbudget/served", "--wait=false")
+
+    assert "stopped at node1" in wait_for_state(cluster, "UpgradeStopped")["message"]
+    why = cluster.event("node1", "GpuDriverFailed", "default")
+    assert "exited with status 2" in why
+    assert "error: assignment of read-only member" in why
+    assert why in cluster.kubectl("get", "gpunode", "node1").stdout
+    metrics = controller_metrics(cluster)
+    assert 'gpupool_node_stage_failed{node="node1",reason="Crashed",stage="Driver"} 1.0' in metrics
+    assert "gpupool_upgrade_stopped 1.0" in metrics
+    cluster.apply(pod("waits", memory(1024), **on_node("node1")))
+    cluster.event("waits", "NodesNotServing", saying="its driver is not running")
+    assert (closed_nodes(cluster), uids(own_pods(cluster, "driver", "node2"))) == ({"node1"}, untouched)
+
+    cluster.kubectl("delete", "pod", "meanwhile", "--wait=false")
     cluster.kubectl("cordon", "node2")
     try:
-        eventually(lambda: "gpupool.io/agent" in labels_of(cluster)["node1"])
+        change_pool(cluster, {"driver": {"version": NEWER}})
+        wait_for_state(cluster, "Upgrading")
         cluster.kubectl("delete", "pod", "-l", CONTROLLER, "--wait=false", namespace=SYSTEM)
 
         def has_finished():
@@ -71,32 +86,4 @@ def test_an_upgrade_keeps_one_node_serving_and_resumes_after_a_restart(cluster):
     assert [node_status(cluster, node)["driverVersion"] for node in BARE] == [NEWER] * 2
     after = cluster.running(*cluster.pods())
     assert uids(before.values()) & uids(after.values()) == uids([before["no-gpu"]])
-    assert len(after) == 3
-
-
-def test_a_bad_version_stops_at_the_first_node_which_recovers_when_it_is_set_back(cluster):
-    wait_for_state(cluster, "Ready")
-    good, untouched = (
-        node_status(cluster, "node1")["driverVersion"],
-        uids(own_pods(cluster, "driver", "node2")),
-    )
-    change_pool(cluster, {"driver": {"version": BAD_DRIVER}})
-
-    assert "stopped at node1" in wait_for_state(cluster, "UpgradeStopped")["message"]
-    why = cluster.event("node1", "GpuDriverFailed", "default")
-    assert "exited with status 2" in why
-    assert "error: assignment of read-only member" in why
-    assert why in cluster.kubectl("get", "gpunode", "node1").stdout
-    metrics = controller_metrics(cluster)
-    assert 'gpupool_node_stage_failed{node="node1",reason="Crashed",stage="Driver"} 1.0' in metrics
-    assert "gpupool_upgrade_stopped 1.0" in metrics
-    cluster.apply(
-        pod("waits", memory(1024), **on_node("node1")), pod("runs", memory(1024), **on_node("node2"))
-    )
-    cluster.event("waits", "NodesNotServing", saying="its driver is not running")
-    assert "nodeName" not in cluster.running("runs")["waits"]["spec"]
-
-    change_pool(cluster, {"driver": {"version": good}})
-    cluster.running("waits", "runs")
-    wait_for_state(cluster, "Ready")
-    assert uids(own_pods(cluster, "driver", "node2")) == untouched
+    assert len(after) == 4
