@@ -39,11 +39,18 @@ def test_a_node_that_adds_wrongly_takes_no_gpu_pod_until_it_passes(cluster):
     wait_for_state(cluster, "Ready")
 
 
-def test_a_node_for_whole_cards_is_validated_with_no_limit(cluster):
+def test_cards_that_take_no_shares_are_validated_with_no_limit(cluster):
     cluster.kubectl("label", "node", "node1", "gpupool.io/pool=whole")
+    cluster.sandbox.inject_fault("node3", 0, "exclusive")
     try:
-        result = validate(cluster, "node1")["node1"]
+        cluster.event("node3", "CardExclusive", "default")
+        eventually(lambda: node_status(cluster, "node3")["cards"][0].get("exclusive"))
+        results = validate(cluster, "node1", "node3")
+        cluster.apply(pod("share", memory(1024), **on_node("node3")))
+        assert "exclusive-process compute mode" in cluster.event("share", "WrongNodePool")
     finally:
         cluster.kubectl("label", "node", "node1", "gpupool.io/pool-")
-    assert result["state"] == "passed"
-    assert result["steps"][-1]["reason"] == "NoLimit"
+        cluster.sandbox.inject_fault("node3", 0, "clear")
+    told = [(each["state"], each["steps"][-1]["reason"]) for each in results.values()]
+    assert told == [("passed", "NoLimit")] * 2
+    cluster.running("share")

@@ -42,7 +42,7 @@ SETTINGS = {
 }
 FOR_OTHERS = ("gpupool-dashboard", "gpupool-images")
 # Of the spec in crds/gpunodes.yaml, by its revision.
-GPU_NODE_DIGESTS = {"2": "4655d486ae37"}
+GPU_NODE_DIGESTS = {"2": "d2b17b5a1a20"}
 
 
 @cache

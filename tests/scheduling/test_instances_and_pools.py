@@ -10,7 +10,7 @@ from gpupool.model.enforcement import WantedSize
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.quota import CARD
 from gpupool.model.request import CardFilter, Role
-from gpupool.picture.card_marks import NO_MARKS
+from gpupool.picture.card_marks import NO_MARKS, Marks
 from gpupool.scheduling.node_search import fit_on_node
 from gpupool.scheduling.pricing.prices import solve_prices
 from gpupool.scheduling.resizing import resize
@@ -163,6 +163,16 @@ def test_refusals_name_the_label():
     told = refusal(pool, request(share(8000)))
     assert told.startswith("InsufficientMemory")
     assert "Kept for whole cards: b (gpupool.io/pool=whole), where it would fit." in told
+
+
+@pytest.mark.parametrize("marks", [NO_MARKS, Marks(pool=SHARED)])
+def test_a_card_in_exclusive_process_mode_goes_only_whole(marks):
+    pool = cluster(a=tuple(map(marks.put_on, cards("a", 16000, exclusive=True))))
+    assert refusal(pool, request(share(1000))).endswith(
+        "Kept for whole cards: a (exclusive-process compute mode). "
+        "Ask for nvidia.com/gpu, or have `nvidia-smi -c DEFAULT` run there."
+    )
+    assert chosen(pool, request(whole()))
 
 
 def test_a_share_on_a_node_now_kept_for_whole_cards_only_shrinks():

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gpupool.simulated_driver import client
+from gpupool.simulated_driver import SimulatedMachine, client
 from tests.simulated_driver.gpu import (
     GIB,
     MIB,
@@ -28,7 +28,7 @@ from tests.simulated_driver.gpu import (
     start,
     used_mib,
 )
-from tests.simulated_driver.programs import Program, as_program
+from tests.simulated_driver.programs import Program, as_program, run
 
 DESCRIPTOR = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
 
@@ -215,3 +215,19 @@ def test_a_pools_pointer_can_be_imported(address):
         pointer = ok(cu.cuMemPoolImportPointer(pool, exported))
         assert (download(pointer, bytearray(5)), allocated_mib()) == (b"hello", 0)
         ok(cu.cuMemFree(pointer))
+
+
+def open_card():
+    ok(cu.cuInit(0))
+    return outcome(cu.cuDevicePrimaryCtxRetain(0))
+
+
+def test_a_compute_mode_keeps_out_a_second_process_or_any(tmp_path):
+    with SimulatedMachine(tmp_path, "T4") as machine:
+        machine.inject_fault(0, "exclusive")
+        with Program(hold, MIB, environment=machine.environment) as first:
+            first.step()
+            assert run(open_card, environment=machine.environment) == "DEVICE_UNAVAILABLE"
+        assert run(open_card, environment=machine.environment) == "SUCCESS"
+        machine.inject_fault(0, "prohibited")
+        assert run(open_card, environment=machine.environment) == "DEVICE_UNAVAILABLE"

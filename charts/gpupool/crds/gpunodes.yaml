@@ -101,6 +101,7 @@ spec:
                           parentSlices: {type: integer}
                           parentMemoryMiB: {type: integer}
                       reshaping: {type: boolean, description: It takes no new pods while its card's MIG layout changes.}
+                      exclusive: {type: boolean, description: "In exclusive-process compute mode, so it takes no shares."}
                       guests:
                         description: Containers that another device plugin served, with what it promised them. Part of unaccountedMiB.
                         type: array

@@ -38,9 +38,25 @@ static void count_context(int device, int change) {
     machine_unlock();
 }
 
+static bool compute_mode_admits(int card) {
+    enum compute_mode mode = machine->cards[card].compute_mode;
+    if (mode != COMPUTE_EXCLUSIVE_PROCESS)
+        return mode == COMPUTE_DEFAULT;
+    bool taken = false;
+    machine_lock();
+    machine_sweep();
+    for (int index = 0; index < machine->process_end; index++) {
+        const struct process *process = &machine->processes[index];
+        taken |= index != own_process && process->attached && process->contexts[card];
+    }
+    machine_unlock();
+    return !taken;
+}
+
 static CUresult activate(CUcontext context) {
     const struct card *card = card_of(context->device);
     REQUIRE_OR(!card->lost && card_opens(devices[context->device].card), CUDA_ERROR_DEVICE_UNAVAILABLE);
+    REQUIRE_OR(compute_mode_admits(devices[context->device].card), CUDA_ERROR_DEVICE_UNAVAILABLE);
     TRY(charge(context->device, card->spec.context_mib * MIB));
     context->charged_bytes = card->spec.context_mib * MIB;
     context->fatal_faults_seen = __atomic_load_n(&card->fatal_faults, __ATOMIC_ACQUIRE);

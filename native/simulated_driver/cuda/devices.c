@@ -125,6 +125,7 @@ API CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
         [14] = 512, /* texture alignment */
         [16] = spec->multiprocessors,
         [19] = true, /* maps host memory */
+        [20] = card_of(device)->compute_mode,
         [32] = true, /* ECC */
         [33] = spec->pci_bus,
         [36] = spec->memory_clock_mhz * 1000,

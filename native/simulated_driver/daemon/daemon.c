@@ -172,12 +172,21 @@ API void daemon_inject_checkpoint_fails(int card) {
     machine->cards[card].checkpoints.fail = true;
 }
 
+API void daemon_inject_exclusive(int card) {
+    machine->cards[card].compute_mode = COMPUTE_EXCLUSIVE_PROCESS;
+}
+
+API void daemon_inject_prohibited(int card) {
+    machine->cards[card].compute_mode = COMPUTE_PROHIBITED;
+}
+
 API void daemon_inject_clear(int index) {
     struct card *card = &machine->cards[index];
     machine_lock();
     set_lost(card, false);
     card->repair_pending = card->mig.passed_through = false;
     card->volatile_ecc_errors = 0;
+    card->compute_mode = COMPUTE_DEFAULT;
     card->checkpoints = (struct checkpoint_settings){0};
     wake_event_waiters();
     machine_unlock();

@@ -87,12 +87,16 @@ struct compute_instance {
     uint32_t slices;
 };
 
+/* NVML and CUDA number them alike. */
+enum compute_mode { COMPUTE_DEFAULT = 0, COMPUTE_PROHIBITED = 2, COMPUTE_EXCLUSIVE_PROCESS = 3 };
+
 /* A card, or past `physical_count` a compute instance. */
 struct card {
     struct card_spec spec;
     struct mig_state mig;
     struct compute_instance instance;
     uint64_t used_bytes;
+    enum compute_mode compute_mode;
 
     bool lost, repair_pending;
     uint64_t volatile_ecc_errors, aggregate_ecc_errors;

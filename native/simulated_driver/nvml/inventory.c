@@ -28,7 +28,7 @@ QUERY(nvmlDeviceGetCurrPcieLinkGeneration, unsigned, card->spec.pcie_generation)
 QUERY(nvmlDeviceGetMaxPcieLinkWidth, unsigned, PCIE_LANES)
 QUERY(nvmlDeviceGetCurrPcieLinkWidth, unsigned, PCIE_LANES)
 QUERY(nvmlDeviceGetPersistenceMode, int, true)
-QUERY(nvmlDeviceGetComputeMode, int, 0)        /* default: shared between processes */
+QUERY(nvmlDeviceGetComputeMode, int, card->compute_mode)
 QUERY(nvmlDeviceGetVirtualizationMode, int, 0) /* none */
 QUERY(nvmlDeviceGetMultiGpuBoard, unsigned, false)
 QUERY(nvmlDeviceGetDisplayMode, int, false)

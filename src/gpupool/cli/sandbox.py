@@ -135,7 +135,7 @@ def fault(node: str, card: int, fault: str) -> None:
     """Break a simulated card, or mend it.
 
     CARD is its index on NODE. FAULT is xid:NUMBER, ecc, lost, checkpoint:MIB_PER_S,
-    checkpoint:sparse, checkpoint:fails or clear.
+    checkpoint:sparse, checkpoint:fails, exclusive, prohibited or clear.
     """
     from gpupool.simulated_driver.faults import parse_fault
 

@@ -61,6 +61,7 @@ def in_each_definition(status: GpuNodeStatus) -> Iterator[GpuNodeStatus | dict[s
     fields.pop("observed", None)
     for card in fields["cards"]:
         card.pop("guests", None)
+        card.pop("exclusive", None)
     # Without those fields they would pass for plain cards that take pods.
     fields["cards"] = [card for card in fields["cards"] if "mig" not in card and "reshaping" not in card]
     for card in fields["cards"]:

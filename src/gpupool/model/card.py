@@ -90,6 +90,10 @@ class NodePool(msgspec.Struct, frozen=True):
     label: str  # KEY=VALUE
 
 
+# The pool of an exclusive card, whatever its node's is.
+EXCLUSIVE_POOL = NodePool(True, "exclusive-process compute mode")
+
+
 class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     uuid: str
     index: int
@@ -110,6 +114,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     mig: MigInstance | UnsetType = UNSET
     # Its MIG layout changes once it is empty, so it takes no new pods. Of instances and plain cards alike.
     reshaping: bool | UnsetType = UNSET
+    # In exclusive-process compute mode, where a second share could not open it.
+    exclusive: bool | UnsetType = UNSET
     # Their memory is part of `unaccounted_mib`.
     guests: tuple[Guest, ...] | UnsetType = UNSET
     # Set from the Node by whoever places pods, and never stored.

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.nodes import Node
-from gpupool.model.card import Card, NodePool, is_cordoned
+from gpupool.model.card import EXCLUSIVE_POOL, Card, NodePool, is_cordoned
 
 
 class Marks(NamedTuple):
@@ -21,7 +21,8 @@ class Marks(NamedTuple):
             card = replace(card, cordoned=cordoned, healthy=False, unhealthy_reason=reason)
         elif card.cordoned:
             card = replace(card, cordoned=False)
-        return replace(card, pool=self.pool) if self.pool else card
+        pool = EXCLUSIVE_POOL if card.exclusive else self.pool
+        return replace(card, pool=pool) if pool else card
 
 
 NO_MARKS = Marks()

@@ -8,13 +8,13 @@ from gpupool.simulated_driver.connection import ask
 
 FAULTS = (
     "xid:NUMBER (as in xid:79), xid:NUMBER@GPU_INSTANCE, ecc, lost, checkpoint:MIB_PER_S, checkpoint:sparse, "
-    "checkpoint:fails, passthrough, reset or clear"
+    "checkpoint:fails, exclusive, prohibited, passthrough, reset or clear"
 )
 
 
 def parse_fault(fault: str) -> tuple[str, tuple[int, ...]]:
     """The fault's kind and its arguments."""
-    if fault in ("ecc", "lost", "passthrough", "reset", "clear"):
+    if fault in ("ecc", "lost", "exclusive", "prohibited", "passthrough", "reset", "clear"):
         return fault, ()
     if match := re.fullmatch(r"xid:([1-9][0-9]{0,2})", fault):
         return "xid", (int(match[1]),)

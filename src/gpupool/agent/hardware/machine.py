@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from msgspec import UNSET, UnsetType
+from pynvml import NVML_COMPUTEMODE_EXCLUSIVE_PROCESS, NVML_COMPUTEMODE_PROHIBITED
 
 from gpupool.agent.hardware.health import XidHealth
 from gpupool.agent.hardware.inventory import Inventory
@@ -77,6 +78,9 @@ class Machine:
         facts = self.facts[uuid]
         fault = self._xids.fault(facts.card_uuid) or self._xids.fault(uuid) or self.readings[uuid].fault
         fault = fault or self.inventory.why_unserved(facts)
+        mode = self.readings[uuid].compute_mode
+        if mode == NVML_COMPUTEMODE_PROHIBITED:
+            fault = fault or f"its compute mode is prohibited; run `nvidia-smi -i {facts.index} -c DEFAULT`"
         position = self._positions[facts.card_uuid]
         return Card(
             uuid=uuid,
@@ -90,6 +94,7 @@ class Machine:
             healthy=fault is None,
             unhealthy_reason=fault,
             mig=_as_instance(facts, self.inventory.strategy),
+            exclusive=mode == NVML_COMPUTEMODE_EXCLUSIVE_PROCESS or UNSET,
         )
 
     async def watch_xids(self) -> None:

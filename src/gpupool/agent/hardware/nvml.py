@@ -91,6 +91,7 @@ class Reading:
     drawing_pids: frozenset[int] = frozenset()  # those that do not compute as well
     lists_processes: bool = False
     mig_enabled: bool = False
+    compute_mode: int | None = None
 
 
 class Driver:
@@ -134,7 +135,9 @@ class Driver:
             fault, in_mig_mode = (
                 (parent.fault, True) if parent else (_standing_fault(handle), bool(_mig_mode(handle)))
             )
-            return Reading(fault, memory_by_pid, used_mib, only_drawing, computing is not None, in_mig_mode)
+            mode = None if in_mig_mode else if_supported(pynvml.nvmlDeviceGetComputeMode, handle)
+            lists = computing is not None
+            return Reading(fault, memory_by_pid, used_mib, only_drawing, lists, in_mig_mode, mode)
         except pynvml.NVMLError as error:
             return Reading(f"NVML: {error}", {})
 

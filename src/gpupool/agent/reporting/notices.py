@@ -43,6 +43,7 @@ class Notices:
     ) -> None:
         self._events, self._node, self._pods, self._clock = events, node, pods, clock
         self._unhealthy: set[str] = set()
+        self._exclusive: set[str] = set()
         self._overruns: set[tuple[str, str]] = set()
         # By card, cause and owner.
         self._present_since: dict[tuple[str, Cause, str], float] = {}
@@ -50,6 +51,7 @@ class Notices:
 
     def tell(self, look: Look) -> None:
         self._tell_of_health(look)
+        self._tell_of_compute_modes(look)
         self._tell_of_overruns(look)
         self._tell_of_strangers(look)
 
@@ -60,6 +62,16 @@ class Notices:
                 message = f"{card.name} ({card.uuid}): {card.unhealthy_reason or 'back in service'}"
                 self._events.record("Node", self._node, reason, message, warning=not card.healthy)
         self._unhealthy = {card.uuid for card in look.cards if not card.healthy}
+
+    def _tell_of_compute_modes(self, look: Look) -> None:
+        for card in look.cards:
+            if card.exclusive and card.uuid not in self._exclusive:
+                message = (
+                    f"{card.name} ({card.uuid}) is in exclusive-process compute mode, so it takes whole-card "
+                    f"pods only. To share it, run `nvidia-smi -i {card.index} -c DEFAULT` on the node."
+                )
+                self._events.record("Node", self._node, "CardExclusive", message)
+        self._exclusive = {card.uuid for card in look.cards if card.exclusive}
 
     def _tell_of_overruns(self, look: Look) -> None:
         overruns = {(state.pod_uid, state.container): state.overrun for state in look.states if state.overrun}

@@ -36,18 +36,18 @@ class Trial(msgspec.Struct, frozen=True):
 def plan_trials(node: Node, cards: Sequence[Card], tenants: Iterable[Pod]) -> tuple[list[Trial], list[Step]]:
     name, whole_only = node.metadata.name, bool(node.pool and node.pool.whole)
     ledger, cordoned = _ledger(tenants), cordoned_cards(node.metadata.annotations)
-    trials, together, left_out = [], [], []
+    trials, left_out = [], []
+    together: dict[str, list[str]] = {}
     for card in cards:
-        whole = whole_only or bool(card.mig)
+        whole = whole_only or bool(card.mig or card.exclusive)
         if cause := _why_not(card, cordoned, ledger.booked(name, card.uuid), whole):
             left_out.append(Step(ROOM_STEP, State.UNTESTED, cause, "NoRoom", (card.uuid,)))
         elif card.mig:  # CUDA shows a process one instance only
             trials.append(Trial(card.mig.resource, (card.uuid,)))
         else:
-            together.append(card.uuid)
-    if together:
-        trials.append(Trial(names.WHOLE_CARD_RESOURCE if whole_only else names.SHARE_RESOURCE, (*together,)))
-    return trials, left_out
+            resource = names.WHOLE_CARD_RESOURCE if whole else names.SHARE_RESOURCE
+            together.setdefault(resource, []).append(card.uuid)
+    return trials + [Trial(resource, (*uuids,)) for resource, uuids in together.items()], left_out
 
 
 def _ledger(tenants: Iterable[Pod]) -> Ledger:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from gpupool.model.card import MigStrategy
+from gpupool.model.card import EXCLUSIVE_POOL, MigStrategy
 from gpupool.model.names import WHOLE_CARD_RESOURCE
 from gpupool.model.request import ContainerRequest
 from gpupool.model.sizes import format_mib, some_of
@@ -19,7 +19,9 @@ def none_of_its_kind(container: ContainerRequest, spots: Sequence[Spot]) -> tupl
         return "NoMatchingInstance", "No card has one.", f"Ask for {offered}, or {reshape}"
     if pooled := [spot for spot in spots if spot.card.pool and not spot.card.mig]:
         other = "a share with gpupool.io/memory" if container.whole else WHOLE_CARD_RESOURCE
-        step = f"Ask for {other}, or have the label changed{free_instances(container, spots)}"
+        by_mode = all(spot.card.pool == EXCLUSIVE_POOL for spot in pooled)
+        change = "`nvidia-smi -c DEFAULT` run there" if by_mode else "the label changed"
+        step = f"Ask for {other}, or have {change}{free_instances(container, spots)}"
         return "WrongNodePool", f"{kept_for(container, pooled)}.", step
     cause = f"Every card is cut into MIG instances{'' if container.whole else ', which are not shared'}."
     step = f"Ask for {_instances(spots)}, or have a node labelled nvidia.com/mig.config=all-disabled"
