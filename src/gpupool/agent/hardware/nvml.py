@@ -135,7 +135,7 @@ class Driver:
             fault, in_mig_mode = (
                 (parent.fault, True) if parent else (_standing_fault(handle), bool(_mig_mode(handle)))
             )
-            mode = None if in_mig_mode else if_supported(pynvml.nvmlDeviceGetComputeMode, handle)
+            mode = None if in_mig_mode else attempt(pynvml.nvmlDeviceGetComputeMode, handle)
             lists = computing is not None
             return Reading(fault, memory_by_pid, used_mib, only_drawing, lists, in_mig_mode, mode)
         except pynvml.NVMLError as error:
