@@ -7,8 +7,10 @@ import signal
 import stat
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from gpupool.sandbox.isolation.machine import Machine
@@ -18,6 +20,9 @@ from tests.chaos.checks.facts import Ask, Card, Container, Entry, Look
 TASKS = "run/containerd/io.containerd.runtime.v2.task/k8s.io"
 SYSTEM = "gpupool-system"
 HTTPS_PORT = 443
+REFUSAL = re.compile(
+    r'^I(\d{4} \S+) .*"Pod admission denied" podUID="(\S+)" \S+ reason="(\S+)" message="(.*)"$', re.MULTILINE
+)
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
@@ -89,6 +94,10 @@ class Node:
         lines = (line.split(maxsplit=4) for line in text.split("\n")[:-1])
         return [Entry(float(at), *rest) for at, *rest in lines]
 
+    def refusals(self):
+        """When and why the kubelet refused pods, by UID. The status of one that was running may never say."""
+        return dict(refusals_in((self._machine.logs / "kubelet.log").read_text(errors="replace")))
+
     def _proc(self, pid):
         return self.root / "proc" / str(pid)
 
@@ -156,6 +165,13 @@ class Node:
             found = re.search(r"/([0-9a-f]{64})$", (self._proc(pid) / "cgroup").read_text(), re.MULTILINE)
             return self._runs(pid) and (found[1] if found else "no container")
         return None
+
+
+def refusals_in(log):
+    now = datetime.now(UTC)
+    for moment, uid, reason, message in REFUSAL.findall(log):
+        at = datetime.strptime(f"{now.year}{moment}Z", "%Y%m%d %H:%M:%S.%f%z")
+        yield uid, (time.monotonic() - (now - at).total_seconds(), f"{reason}: {message}")
 
 
 def _with_devices(container, devices):

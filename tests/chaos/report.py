@@ -18,7 +18,7 @@ MOST_SHOWN = 10
 
 
 def verdict(run, logs):
-    lives, watcher = run.pods.lives(), run.watcher
+    lives, watcher = run.lives, run.watcher
     started = {entry.pod_uid for entry in run.journal if entry.event == "started"}
     upsets = sorted(disturbance.upsets(lives, run.journal, run.faults), key=lambda each: each.at)
     trends = list(growth.trends(watcher.samples))

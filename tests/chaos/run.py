@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.chaos import faults, workloads
 from tests.chaos.api import NAMESPACE, PODS, PatientApi, Pods
 from tests.chaos.checks import ending
-from tests.chaos.checks.disturbance import disturbed, upsets
+from tests.chaos.checks.disturbance import disturbed, upsets, with_refusals
 from tests.chaos.checks.facts import Finding
 from tests.chaos.churn import Churn
 from tests.chaos.nodes import Node
@@ -60,7 +60,7 @@ class Run:
                 self._come_to_rest()
                 self._empty()
                 self._fill()
-            self.journal = self.watcher.journal()
+            self.journal, self.lives = self.watcher.journal(), self._read_lives()
 
     def _prepare(self):
         self._insist(
@@ -139,10 +139,14 @@ class Run:
 
     def _report_disturbances(self):
         """Early, but only once all that could excuse one has been seen."""
-        found = upsets(self.pods.lives(), self.watcher.journal(), self.faults)
+        found = upsets(self._read_lives(), self.watcher.journal(), self.faults)
         self.watcher.report(
             disturbed((each for each in found if each.at < time.monotonic() - REST_S), self.began)
         )
+
+    def _read_lives(self):
+        refusals = {uid: each for node in self._nodes.values() for uid, each in node.refusals().items()}
+        return with_refusals(self.pods.lives(), refusals)
 
     def _come_to_rest(self):
         self.say("The faults are over. Waiting until every pod that fits runs")

@@ -1,14 +1,19 @@
 """A tenant's trouble is excused by a cause that fits it, and by no other."""
 
+import time
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.chaos.api import advance
 from tests.chaos.checks import disturbance as causes
 from tests.chaos.checks.facts import Entry, Fault, Life
+from tests.chaos.nodes import refusals_in
 
 CARD, OTHER_CARD = "GPU-00000000-aaaa-0000-0000-000000000000", "GPU-00000000-bbbb-0000-0000-000000000000"
 NO_PLUGIN = "UnexpectedAdmissionError: Allocate failed due to no healthy devices present"
 AGENT_REFUSED = "UnexpectedAdmissionError: rpc error: code = FailedPrecondition desc = UnknownPod: gpupool"
+CUT_OFF = "Failed; StartError failed to create shim task: context canceled: unknown"
 RAN = [(1, "started"), (2, "holding")]
 FAILED, RESTARTED = [*RAN, (100, "failed")], [*RAN, (100, "started")]
 
@@ -41,6 +46,9 @@ def test_a_pod_that_ends_or_is_deleted_was_not_disturbed():
         (life(), RESTARTED, [fault("kill-tenant", target="b"), fault("kill-kubelet")], None),
         (life(deleted=500), [*RAN, (100, "stopped")], [], None),
         (life(failed=100), RAN, [fault("kill-agent")], None),
+        (life(failed=100, last_status=CUT_OFF), [], [fault("kill-kubelet")], causes.START_CUT_OFF),
+        (life(failed=100, last_status=CUT_OFF), [], [fault("kill-agent")], None),
+        (life(failed=100, last_status="StartError no such file"), [], [fault("kill-kubelet")], None),
         (life(kind="remote"), FAILED, [fault("cut-link")], causes.LINK_CUT),
         (life(kind="remote"), FAILED, [fault("cut-link", node="node2"), fault("kill-agent")], None),
         (life(), FAILED, [fault("cut-link")], None),
@@ -79,3 +87,12 @@ def test_refusals_and_evictions_are_read_from_the_pod():
     assert (refused.failed, refused.refusal) == (7, "UnexpectedAdmissionError: no")
     mark = {"type": "DisruptionTarget", "status": "True"}
     assert advance(None, version(phase="Running", conditions=[mark]), now=7).evicted == 7
+
+
+def test_a_refusal_that_only_the_kubelets_log_shows_counts_too():
+    head = f"I{datetime.now(UTC):%m%d %H:%M:%S.%f}   91 allocation_manager.go:702]"
+    fields = 'podUID="a" pod="chaos/a" reason="UnexpectedAdmissionError" message="no healthy devices present"'
+    ((uid, (at, text)),) = refusals_in(f'{head} "SyncLoop ADD"\n{head} "Pod admission denied" {fields}\n')
+    assert at == pytest.approx(time.monotonic(), abs=30)
+    (refused,) = causes.with_refusals({"a": life()}, {uid: (100, text)}).values()
+    assert judged([refused], [*RAN, (103, "stopped")], [fault("kill-kubelet")]) == [causes.FAILED_BY_KUBELET]

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.chaos.checks.facts import Finding
 
@@ -19,6 +19,7 @@ KUBELETS_OWN = re.compile(
 
 REFUSED_BY_KUBELET = "refused by the kubelet while the plugin was away"
 FAILED_BY_KUBELET = "running, and failed by a restarted kubelet"
+START_CUT_OFF = "being started when its kubelet was killed, which fails any Job's pod"
 BROKEN_CARD = "on a broken card"
 KILLED = "killed by the run"
 LINK_CUT = "remote, and its link was cut"
@@ -34,6 +35,15 @@ class Upset:
     at: float
     what: str
     cause: str | None  # None: it was disturbed
+
+
+def with_refusals(lives, refusals):
+    """A restarted kubelet stops a pod that it refuses, and calls it Succeeded if it exits with 0."""
+    merged = dict(lives)
+    for uid, (at, text) in refusals.items():
+        if (life := lives.get(uid)) and (life.deleted is None or at < life.deleted):
+            merged[uid] = replace(life, failed=at, refusal=text)
+    return merged
 
 
 def upsets(lives, journal, faults):
@@ -66,7 +76,7 @@ class _Judge:
         elif life.evicted is not None:
             yield Upset(life.name, life.evicted, f"evicted from {life.node}", self._why_evicted(life))
         elif life.failed is not None and not any(each.event == "failed" for each in entries):
-            cause = self._why_ended(life, life.created, life.failed)
+            cause = self._why_not_started(life) or self._why_ended(life, life.created, life.failed)
             yield Upset(life.name, life.failed, f"failed on {life.node}: {life.last_status}", cause)
         for began, entry, what in _interruptions(life, entries):
             cause = self._why_ended(life, began, entry.at)
@@ -88,6 +98,12 @@ class _Judge:
             return FAILED_BY_KUBELET
         sick = self._during(("card-xid", "break-card"), since, life.failed)
         return BROKEN_CARD if any(_is_on(life, each.target) for each in sick) else None
+
+    def _why_not_started(self, life):
+        killed = any(e.node == life.node for e in self._during(("kill-kubelet",), life.failed, life.failed))
+        return (
+            START_CUT_OFF if killed and re.search("StartError.*context canceled", life.last_status) else None
+        )
 
     def _why_ended(self, life, began, at):
         if any(each.target == life.uid for each in self._during(("kill-tenant",), at, at)):

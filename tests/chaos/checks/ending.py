@@ -67,7 +67,7 @@ def describe(pod):
     statuses = status.get("initContainerStatuses", []) + status.get("containerStatuses", [])
     states = [state for each in statuses for state in each["state"].values()]
     said = [each for each in (*states, *status.get("conditions", ())) if "reason" in each]
-    words = (f"{each['reason']} {each.get('exitCode', '')}{each.get('message', '')}".strip() for each in said)
+    words = (f"{each['reason']} {each.get('message') or each.get('exitCode', '')}".strip() for each in said)
     return "; ".join([status["phase"], *dict.fromkeys(words)])
 
 
