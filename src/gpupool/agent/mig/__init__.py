@@ -1,1 +1,1 @@
-"""Follows a node's MIG labels, and reshapes its empty cards. See docs/reference/reference/mig.md."""
+"""Follows a node's MIG labels, and reshapes its empty cards. See docs/reference/mig.md."""

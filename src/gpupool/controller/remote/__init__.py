@@ -1,1 +1,1 @@
-"""Keeps the server pods of tenants whose cards are on other nodes. See docs/reference/reference/remote.md."""
+"""Keeps the server pods of tenants whose cards are on other nodes. See docs/reference/remote.md."""

@@ -1,1 +1,1 @@
-"""Changes the Grant of a running pod. See docs/reference/reference/resize.md."""
+"""Changes the Grant of a running pod. See docs/reference/resize.md."""

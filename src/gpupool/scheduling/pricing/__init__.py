@@ -1,1 +1,1 @@
-"""What free room is worth, learned from the pods seen so far. See docs/reference/reference/placement.md."""
+"""What free room is worth, learned from the pods seen so far. See docs/reference/placement.md."""
