@@ -121,12 +121,12 @@ class Run:
             if started != self._last_started:
                 self._last_started, self._moved_at = started, now
             if now > self._said_at + PROGRESS_S:
-                self._said_at = now
                 counts = (
                     f"{len(self.faults)} of {self._fault_count} faults, {started} of {self._pod_count} pods"
                 )
                 self._report_disturbances()
                 self.say(f"{counts}, {len(self.watcher.findings)} violations")
+                self._said_at = time.monotonic()  # on a busy machine, that took a while
             if self.cut_short:
                 self.watcher.report([Finding("run", "the run", "was cut short")])
                 return False
