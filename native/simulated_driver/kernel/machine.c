@@ -14,6 +14,8 @@
 /* Linux's values, which glibc 2.17 does not name. */
 enum { GET_DESCRIPTION_LOCK = 36, SET_DESCRIPTION_LOCK = 37, PUNCH_HOLE_KEEPING_SIZE = 3 };
 
+enum { LOCK_RETRY_NS = 20000 };
+
 struct machine *machine;
 int machine_file = -1, liveness_file = -1, own_process = -1;
 
@@ -68,8 +70,13 @@ static void recount(void) {
     }
 }
 
+/* The mutex names its owner by thread ID, and those repeat across PID namespaces. If a process died while it
+ * slept in pthread_mutex_lock, Linux would take it for its namesake, and free the lock under that one. */
 void machine_lock(void) {
-    if (pthread_mutex_lock(&machine->lock) == EOWNERDEAD) {
+    int result;
+    while ((result = pthread_mutex_trylock(&machine->lock)) == EBUSY)
+        sleep_ns(LOCK_RETRY_NS);
+    if (result == EOWNERDEAD) {
         recount();
         pthread_mutex_consistent(&machine->lock);
     }
