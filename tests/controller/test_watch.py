@@ -1,11 +1,14 @@
 import asyncio
+import gc
 import json
+import weakref
+from contextlib import suppress
 
 import msgspec
 
 from gpupool.kube.client import ApiError
-from gpupool.kube.objects import Object, ObjectList
-from gpupool.kube.watch import Watch
+from gpupool.kube.objects import Object, ObjectList, Pod
+from gpupool.kube.watch import Watch, list_all
 
 
 def item(uid, version="1"):
@@ -58,3 +61,25 @@ async def test_a_cut_watch_resumes_and_an_expired_one_reports_what_it_missed():
     task.cancel()
     assert seen == ["+a", "+b", "-a", "-b", "+c"]
     assert api.resumed_from == ["5", "7", "20"]
+
+
+async def test_a_failed_list_leaves_nothing_for_the_cycle_collector():
+    """A leader asks for each kind that is not installed every few seconds."""
+    errors = weakref.WeakSet()
+
+    def missing():
+        errors.add(error := ApiError(404, "not found"))
+        return error
+
+    class Api:
+        async def get(self, *_):
+            raise missing()
+
+    gc.disable()
+    try:
+        with suppress(ApiError):
+            await list_all(Api(), "/absent", Pod)
+        await asyncio.sleep(0)
+        assert not errors
+    finally:
+        gc.enable()

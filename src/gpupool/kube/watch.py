@@ -52,6 +52,7 @@ async def _pages(
         yield page
     finally:
         coming.cancel()
+        del coming  # a failed task holds its error, and so this frame: a cycle with the whole response in it
 
 
 class Watch(Generic[ObjectT]):
