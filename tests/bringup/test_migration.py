@@ -94,13 +94,12 @@ def used_bytes(cluster, name):
     return sum(float(each.rpartition(" ")[2]) for each in lines)
 
 
-def keeps_its_grant(cluster, *as_whom):
-    """A remote card's server comes with its Grant and its node, which the webhook takes from other pods."""
+def create_server(cluster, *as_whom):
+    """A remote card's server comes with its Grant and its node, which the webhook allows no other pod."""
     server = pod("server", {"gpupool.io/vgpu": 1} | memory(1024), nodeName=NODE)
     server["metadata"]["annotations"] = {"gpupool.io/grant": "{}"}
     create = ("create", *as_whom, "--dry-run=server", "-o", "json", "-f", "-")
-    made = json.loads(cluster.kubectl(*create, stdin=json.dumps(server)).stdout)
-    return "gpupool.io/grant" in made["metadata"]["annotations"], "nodeName" in made["spec"]
+    return cluster.kubectl(*create, stdin=json.dumps(server), check=False)
 
 
 def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(observing):
@@ -133,8 +132,9 @@ def test_a_node_is_observed_taken_over_with_its_pods_and_given_back(observing):
     # Neither the mode nor the label takes it from a plugin that still runs.
     set_mode(old, "takeover")
     for each in (old, new):  # by the webhook for pods that choose gpupool, and by that for its namespaces
-        assert keeps_its_grant(each, f"--as={CONTROLLER_USER}", "--as-group=system:masters") == (True, True)
-        assert keeps_its_grant(each) == (False, False)
+        made = json.loads(create_server(each, f"--as={CONTROLLER_USER}", "--as-group=system:masters").stdout)
+        assert (made["metadata"]["annotations"]["gpupool.io/grant"], made["spec"]["nodeName"]) == ("{}", NODE)
+        assert "NodeNameOnShare" in create_server(each).stderr
     new.apply(pod("fits", {ALIYUN: 4}, **ON_NODE))
     assert "observed only" in new.event("fits", "NodesNotServing")
     old.kubectl("label", "node", NODE, "gpupool.io/stack=gpupool")

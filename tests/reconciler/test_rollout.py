@@ -189,3 +189,11 @@ def test_no_node_is_closed_before_the_last_one_has_really_been_opened(policy):
     world["n0"].labels, world["n0"].annotations = before  # that write was refused
     assert [each.is_open for each in world.machines.values()] == [False, True, True, True]
     assert (world.settle().state, world.most_closed) == ("Ready", 1)
+
+
+def test_the_pool_is_not_ready_between_two_nodes():
+    world = serving().set("driver", version=NEW)
+    world.step()
+    while world.pool.status.state != "Ready":
+        world.step()
+    assert drivers(world) == [NEW] * 4
