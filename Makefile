@@ -11,8 +11,8 @@ BUNDLE := build/gpu-bundle
 VENDOR = $(BIN)/pip install --quiet --quiet --constraint constraints.txt --no-deps --no-compile --only-binary=:all:
 # Status 5 means that PYTEST_ARGS chose no test of this part.
 PYTEST = sh -c '"$$@" || [ $$? = 5 ]' - $(BIN)/pytest $(PYTEST_ARGS)
-# The two shared sandboxes mostly wait, so with two more parts they fill two cores.
-JOBS ?= 4
+# Three fill two cores. More would slow test-cluster, which sets the length, and leave it to end alone.
+JOBS ?= 3
 SIDE_BY_SIDE = --no-print-directory --jobs=$(JOBS) --output-sync
 # For parts that only compute, so that they do not hold up those that watch a clock.
 YIELDING := nice -n 5
@@ -30,13 +30,13 @@ demo: native ## Two nodes with simulated cards, running the examples (needs root
 	@$(BIN)/gpupool demo
 
 test: native ## Every test; those that start a cluster need root
-	@$(MAKE) $(SIDE_BY_SIDE) test-cluster test-bringup test-chaos test-native test-python test-sandbox
+	@$(MAKE) $(SIDE_BY_SIDE) test-cluster test-bringup test-native test-python test-chaos test-sandbox
 
 test-quick: native ## The tests that need no cluster
 	@$(MAKE) $(SIDE_BY_SIDE) test-native test-python
 
 check: native ## Lint, every test and the sanitizers. The longest parts start first.
-	@$(MAKE) $(SIDE_BY_SIDE) --keep-going test-cluster test-bringup lint test-chaos test-native test-python test-tsan test-sandbox test-asan
+	@$(MAKE) $(SIDE_BY_SIDE) --keep-going test-cluster test-bringup lint test-native test-python test-chaos test-tsan test-sandbox test-asan
 
 test-native:
 	$(PYTEST) -m 'not cluster' $(NATIVE_TESTS)
