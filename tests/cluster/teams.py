@@ -1,9 +1,11 @@
 """Objects and records for the tests of quota, preemption and gangs."""
 
 import json
+import re
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 from tests.cluster.driving import pod
 from tests.support.waiting import eventually
@@ -68,6 +70,16 @@ def add_priority_classes(cluster):
             cluster.api.request("POST", path, each)
 
 
+def _catch_up(cluster, history, began_at):
+    """The watch lags behind the reads that a test waits on."""
+    pods = (each for namespace in cluster.namespaces for each in cluster.api.items("pods", namespace))
+    newest = max((int(each["metadata"]["resourceVersion"]) for each in pods), default=0)
+    # Opened anew, since the watcher shares the file's position.
+    written = Path(f"/proc/self/fd/{history.fileno()}")
+    if newest > int(began_at):
+        eventually(lambda: re.search(f'"resourceVersion":"{newest}".*\n', written.read_text()))
+
+
 @contextmanager
 def recorded(cluster):
     """Gives a list that afterwards has, for each change to a pod of the test, the pods then bound."""
@@ -79,6 +91,7 @@ def recorded(cluster):
     with tempfile.TemporaryFile("w+") as history, subprocess.Popen(watch, stdout=history) as watcher:
         try:
             yield moments
+            _catch_up(cluster, history, version)
             assert watcher.poll() is None, "the watch ended early"
         finally:
             watcher.terminate()
