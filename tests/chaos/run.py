@@ -22,6 +22,7 @@ MOST_FAULTS_AT_ONCE = 3
 FAULT_GAP_S = 1.5
 # A card that keeps failing stays out for up to 64 s, and a busy machine is slow.
 REST_S = 180
+LONGEST_REST_S = 600
 PROGRESS_S = 20
 
 
@@ -180,9 +181,13 @@ class Run:
         return ending.not_running(self.pods.now(), self._churn.replicas(), looks, holding, INSTANCES)
 
     def _until_none(self, find):
-        deadline = time.monotonic() + REST_S
-        while (found := list(find())) and time.monotonic() < deadline:
+        """Jobs go on making pods until they are complete, which is no sign of being stuck."""
+        began = moved_at = time.monotonic()
+        started = self.watcher.started
+        while (found := list(find())) and time.monotonic() < min(moved_at + REST_S, began + LONGEST_REST_S):
             self._pause()
+            if self.watcher.started != started:
+                started, moved_at = self.watcher.started, time.monotonic()
         self.watcher.report(found)
 
     def _insist(self, attempt):
