@@ -17,11 +17,11 @@ class Rollout(NamedTuple):
 
 def roll(nodes: Sequence[Verdict], snapshot: Snapshot) -> Rollout:
     policy = snapshot.spec.upgrade
-    nodes = [each for each in nodes if each.labels.get(UPGRADE_LABEL) != "skip" or each.record.upgrade]
+    nodes = [each for each in nodes if not each.is_skipped or each.record.upgrade]
     outdated = [each for each in nodes if each.outdated and not each.record.upgrade]
     starting = [each for each in outdated if _is_broken(each) and not _refusal(each, snapshot)]
     waiting = [each for each in outdated if not _is_broken(each) or _refusal(each, snapshot)]
-    counted = [each for each in nodes if each.labels.get(UPGRADE_LABEL) != "skip"]
+    counted = [each for each in nodes if not each.is_skipped]
     if failed := next((each for each in counted if _stops(each, outdated)), None):
         return Rollout([], "Stopped", f"the upgrade has stopped at {failed.view.name}")
     # One that has just finished counts until that is on its Node: the write may fail.

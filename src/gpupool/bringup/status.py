@@ -11,7 +11,7 @@ from gpupool.bringup.plan import Plan
 from gpupool.bringup.verdict import DEFERRED, Standing, Verdict
 from gpupool.kube.gpu_pools import GpuPoolStatus, TimedCondition
 from gpupool.kube.timestamps import format_time
-from gpupool.model.pool_names import UPGRADE_LABEL, Stage
+from gpupool.model.pool_names import Stage
 
 CONDITIONS = {
     Stage.DRIVER: "DriverReady",
@@ -76,7 +76,7 @@ def _state(plan: Plan, failed: Sequence[Verdict]) -> tuple[str, str]:
     if rollout.reason:
         return "UpgradeWaiting", rollout.message
     for each in plan.gpu_nodes:
-        if each.outdated and each.labels.get(UPGRADE_LABEL) != "skip":
+        if each.outdated and not each.is_skipped:
             return "Upgrading", f"{each.view.name}: waiting for its turn"
     # A node that is down, and never showed a card, does not keep the pool from being ready.
     stages = Counter(each.stage for each in plan.verdicts if each.has_cards or each.view.node.ready)

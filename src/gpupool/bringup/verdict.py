@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gpupool.bringup.pod_parts import Revision
 from gpupool.bringup.record import Record
 from gpupool.bringup.snapshot import NodeView
-from gpupool.model.pool_names import DRIVER_LABEL, TOOLKIT_LABEL, Stage
+from gpupool.model.pool_names import DRIVER_LABEL, TOOLKIT_LABEL, UPGRADE_LABEL, Stage
 
 LABEL_OF = {Stage.DRIVER: DRIVER_LABEL, Stage.TOOLKIT: TOOLKIT_LABEL}
 # The reason of a node that serves while it waits to be validated.
@@ -58,6 +58,11 @@ class Verdict:
     @classmethod
     def unchanged(cls, view: NodeView) -> "Verdict":
         return cls(view, dict(view.labels), view.record)
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether upgrades go on without it."""
+        return self.labels.get(UPGRADE_LABEL) == "skip"
 
     @property
     def outdated(self) -> list[Stage]:
