@@ -26,26 +26,39 @@ class Api:
 
     def request(self, method: str, path: str, body: object = None) -> bytes:
         """Raises NotYetError for anything but success."""
-        with ThreadPoolExecutor(1) as thread:  # a network namespace is joined by one thread alone
-            return thread.submit(self._request_from_inside, method, path, body).result()
-
-    def _request_from_inside(self, method: str, path: str, body: object) -> bytes:
-        syscalls.join_namespace(open_network(self._control))
         connection = http.client.HTTPSConnection(
             CONTROL_ADDRESS, API_PORT, timeout=TIMEOUT_S, context=self._tls
         )
+        status, content = exchange(self._control, "the API server", connection, method, path, body)
+        if status >= 300:
+            raise NotYetError(f"{method} {path}: {_message(content)}")
+        return content
+
+
+def exchange(
+    control: Machine,
+    server: str,
+    connection: http.client.HTTPConnection,
+    method: str,
+    path: str,
+    body: object,
+) -> tuple[int, bytes]:
+    """One request from the cluster's network. Returns the answer's status and body."""
+
+    def from_inside() -> tuple[int, bytes]:
+        syscalls.join_namespace(open_network(control))
         try:
             payload = None if body is None else json.dumps(body)
             connection.request(method, path, payload, {"Content-Type": "application/json"})
             response = connection.getresponse()
-            content = response.read()
+            return response.status, response.read()
         except (OSError, http.client.HTTPException) as error:
-            raise NotYetError(f"the API server does not answer ({error})") from error
+            raise NotYetError(f"{server} does not answer ({error})") from error
         finally:
             connection.close()
-        if response.status >= 300:
-            raise NotYetError(f"{method} {path}: {_message(content)}")
-        return content
+
+    with ThreadPoolExecutor(1) as thread:  # a network namespace is joined by one thread alone
+        return thread.submit(from_inside).result()
 
 
 def _message(content: bytes) -> str:

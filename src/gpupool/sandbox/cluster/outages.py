@@ -4,17 +4,14 @@ import base64
 import http.client
 import json
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 from gpupool.sandbox.cluster import control_plane, node_config
-from gpupool.sandbox.cluster.api import TIMEOUT_S
-from gpupool.sandbox.cluster.network import open_network
+from gpupool.sandbox.cluster.api import TIMEOUT_S, exchange
 from gpupool.sandbox.cluster.node import Node
 from gpupool.sandbox.cluster.waiting import NotYetError, wait_for
-from gpupool.sandbox.isolation import syscalls
 from gpupool.sandbox.isolation.machine import Machine
 
 
@@ -62,20 +59,8 @@ def _killed(machine: Machine, service: str, argv: Sequence[str]) -> Iterator[Non
 
 
 def _ask_etcd(control: Machine, method: str, body: object) -> Any:
-    def from_inside() -> Any:
-        syscalls.join_namespace(open_network(control))
-        connection = http.client.HTTPConnection(urlsplit(control_plane.ETCD_URL).netloc, timeout=TIMEOUT_S)
-        try:
-            connection.request("POST", f"/v3/kv/{method}", json.dumps(body))
-            response = connection.getresponse()
-            content = response.read()
-        except (OSError, http.client.HTTPException) as error:
-            raise NotYetError(f"etcd does not answer ({error})") from error
-        finally:
-            connection.close()
-        if response.status >= 300:
-            raise NotYetError(f"etcd refuses {method}: {content.decode(errors='replace')}")
-        return json.loads(content)
-
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(from_inside).result()
+    connection = http.client.HTTPConnection(urlsplit(control_plane.ETCD_URL).netloc, timeout=TIMEOUT_S)
+    status, content = exchange(control, "etcd", connection, "POST", f"/v3/kv/{method}", body)
+    if status >= 300:
+        raise NotYetError(f"etcd refuses {method}: {content.decode(errors='replace')}")
+    return json.loads(content)
