@@ -10,9 +10,9 @@ from typing import TypeVar
 import click
 import msgspec
 
-from gpupool.advice.live import Adviser
-from gpupool.advice.reading import read_sight
+from gpupool.advice.reading.sight import read_sight
 from gpupool.advice.results import Advice
+from gpupool.advice.subjects.live import Adviser
 from tests.advice.pool import Pool, memory, pod, workload
 
 T = TypeVar("T")

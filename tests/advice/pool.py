@@ -9,10 +9,10 @@ import jsonpatch
 import msgspec
 
 from gpupool.admission import AdmissionSettings, admit_pod
-from gpupool.advice.files import advise_files
-from gpupool.advice.live import Adviser
-from gpupool.advice.reading import read_sight
-from gpupool.advice.workloads import advise_workload
+from gpupool.advice.reading.sight import read_sight
+from gpupool.advice.subjects.files import advise_files
+from gpupool.advice.subjects.live import Adviser
+from gpupool.advice.subjects.workloads import advise_workload
 from gpupool.kube.client import ApiError
 from gpupool.manifests.documents import parse_documents
 from gpupool.model import names, stored

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from gpupool.advice.live import Adviser
-from gpupool.advice.reading import read_sight
+from gpupool.advice.reading.sight import read_sight
+from gpupool.advice.subjects.live import Adviser
 from gpupool.advice.text import render
 from tests.advice.pool import A100_MIB, Pool, ago, by_kind, codes, edits_of, memory, pod, workload
 
@@ -182,7 +182,7 @@ async def test_a_new_guarantee_covers_what_the_namespace_holds_already():
 
 
 async def test_nothing_is_promised_for_more_pods_than_are_tried(monkeypatch):
-    monkeypatch.setattr("gpupool.advice.cases.MOST_PODS", 4)
+    monkeypatch.setattr("gpupool.advice.supposing.cases.MOST_PODS", 4)
     small, large = [
         (await Pool().node("n1").why_file(workload("Deployment", pod(memory(size)), replicas=10**9)))[0]
         for size in ("1Gi", "5Gi")

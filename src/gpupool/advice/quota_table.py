@@ -10,10 +10,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gpupool.advice.hearsay import quotas_path
-from gpupool.advice.lookups import controller_absence, is_forbidden, pages
+from gpupool.advice.reading.lookups import controller_absence, is_forbidden, pages
 from gpupool.advice.results import Cause
 from gpupool.advice.settings import PoolSettings
+from gpupool.advice.verdicts.hearsay import quotas_path
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota

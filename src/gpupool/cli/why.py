@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from gpupool.advice.files import advise_files, read_files
-from gpupool.advice.live import Adviser
-from gpupool.advice.reading import read_sight
+from gpupool.advice.reading.sight import read_sight
 from gpupool.advice.results import Advice
+from gpupool.advice.subjects.files import advise_files, read_files
+from gpupool.advice.subjects.live import Adviser
+from gpupool.advice.subjects.workloads import WORKLOAD_KINDS, advise_workload
 from gpupool.advice.text import render
-from gpupool.advice.workloads import WORKLOAD_KINDS, advise_workload
 from gpupool.cli.clusters import cluster_options, prefer_sandbox
 from gpupool.cli.output import as_json
 from gpupool.errors import GpupoolError

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from gpupool.advice.live import Adviser
-from gpupool.advice.reading import Sight, read_picture
+from gpupool.advice.reading.sight import Sight, read_picture
 from gpupool.advice.results import Advice, Cause
 from gpupool.advice.settings import PoolSettings
+from gpupool.advice.subjects.live import Adviser
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import Metadata, Pod
 from gpupool.picture.picture import Picture

@@ -5,13 +5,13 @@ from functools import partial
 
 from msgspec.structs import astuple, replace
 
-from gpupool.advice import fields
-from gpupool.advice.cases import Case, Gang, Source
-from gpupool.advice.changes import Amendment, Change
-from gpupool.advice.drafts import Draft
-from gpupool.advice.fields import Write
-from gpupool.advice.levers import Lever, switch
-from gpupool.advice.trial import Fit, Trial
+from gpupool.advice.remedies.levers import Lever, switch
+from gpupool.advice.supposing import fields
+from gpupool.advice.supposing.cases import Case, Gang, Source
+from gpupool.advice.supposing.changes import Amendment, Change
+from gpupool.advice.supposing.drafts import Draft
+from gpupool.advice.supposing.fields import Write
+from gpupool.advice.supposing.trial import Fit, Trial
 from gpupool.model import names
 from gpupool.model.quantity import quantity_of
 from gpupool.model.quota import CARD, DIMENSIONS, Amount, Bound, Quota

@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from gpupool.advice import hearsay
-from gpupool.advice.cases import Case, Source, imagined, wanted_pods
-from gpupool.advice.live import Adviser, hold_back
-from gpupool.advice.owners import object_path
 from gpupool.advice.results import Advice, Cause, Verdict
-from gpupool.advice.standing import settled
+from gpupool.advice.subjects.live import Adviser, hold_back
+from gpupool.advice.supposing.cases import Case, Source, imagined, wanted_pods
+from gpupool.advice.supposing.owners import object_path
+from gpupool.advice.verdicts import hearsay
+from gpupool.advice.verdicts.standing import settled
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.objects import selector_of
 from gpupool.manifests.pod_assembly import Template

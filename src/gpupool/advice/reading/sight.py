@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from gpupool.advice.lookups import is_forbidden, pages, read_settings
+from gpupool.advice.reading.lookups import is_forbidden, pages, read_settings
 from gpupool.advice.settings import PoolSettings
 from gpupool.errors import GpupoolError
 from gpupool.kube import objects

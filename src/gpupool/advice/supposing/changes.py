@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gpupool.advice.cases import Batch, Source
-from gpupool.advice.drafts import Draft, Surroundings
-from gpupool.advice.fields import Write, written
 from gpupool.advice.results import Cause
+from gpupool.advice.supposing.cases import Batch, Source
+from gpupool.advice.supposing.drafts import Draft, Surroundings
+from gpupool.advice.supposing.fields import Write, written
 from gpupool.dialects.problems import FieldPath
 from gpupool.model.quota import Quota
 from gpupool.picture.picture import Picture

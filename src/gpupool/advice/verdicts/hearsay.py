@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gpupool.advice.cases import Case
-from gpupool.advice.judging import blank_advice
-from gpupool.advice.lookups import listed
-from gpupool.advice.resource_quotas import overdrafts, unstated
+from gpupool.advice.reading.lookups import listed
 from gpupool.advice.results import Advice, Cause, Verdict
+from gpupool.advice.supposing.cases import Case
+from gpupool.advice.supposing.resource_quotas import overdrafts, unstated
+from gpupool.advice.verdicts.judging import blank_advice
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import Object, Part

@@ -10,12 +10,12 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
-from gpupool.advice.cases import Batch, Case
-from gpupool.advice.changes import Change, redraft, supposed
-from gpupool.advice.drafts import Draft
-from gpupool.advice.lookups import is_forbidden
-from gpupool.advice.resource_quotas import Overdraft, overdrafts, unstated
+from gpupool.advice.reading.lookups import is_forbidden
 from gpupool.advice.settings import PoolSettings
+from gpupool.advice.supposing.cases import Batch, Case
+from gpupool.advice.supposing.changes import Change, redraft, supposed
+from gpupool.advice.supposing.drafts import Draft
+from gpupool.advice.supposing.resource_quotas import Overdraft, overdrafts, unstated
 from gpupool.dialects import gpu_resource_names
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.constraints import Toleration

@@ -10,11 +10,11 @@ import jsonpatch
 from msgspec.structs import replace
 
 from gpupool.admission.edits import put, remove
-from gpupool.advice.cases import Batch, Case, Source
-from gpupool.advice.changes import Amendment, redraft
-from gpupool.advice.fields import APPEND, Write, written
+from gpupool.advice.remedies.search import Solution
 from gpupool.advice.results import Action, Cause, Edit, Step, Suggestion
-from gpupool.advice.search import Solution
+from gpupool.advice.supposing.cases import Batch, Case, Source
+from gpupool.advice.supposing.changes import Amendment, redraft
+from gpupool.advice.supposing.fields import APPEND, Write, written
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.dialects.problems import FieldPath
 from gpupool.manifests.pod_assembly import Template

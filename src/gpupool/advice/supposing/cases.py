@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from gpupool.advice.drafts import Draft, Surroundings
+from gpupool.advice.supposing.drafts import Draft, Surroundings
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.dialects.problems import FieldPath
 from gpupool.manifests.pod_assembly import Template

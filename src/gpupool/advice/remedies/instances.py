@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from gpupool.advice import fields
-from gpupool.advice.cases import Case
-from gpupool.advice.drafts import Draft
-from gpupool.advice.fields import Write
-from gpupool.advice.levers import Lever, for_all
+from gpupool.advice.remedies.levers import Lever, for_all
+from gpupool.advice.supposing import fields
+from gpupool.advice.supposing.cases import Case
+from gpupool.advice.supposing.drafts import Draft
+from gpupool.advice.supposing.fields import Write
 from gpupool.dialects import nvidia
 from gpupool.model.names import MIG_MARKER_RESOURCE
 from gpupool.picture.picture import Picture

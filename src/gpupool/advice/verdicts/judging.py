@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from gpupool.advice.cases import MOST_PODS, Case
-from gpupool.advice.causes import causes_of
-from gpupool.advice.reading import Sight
+from gpupool.advice.reading.sight import Sight
+from gpupool.advice.remedies.search import Search
+from gpupool.advice.remedies.steps import Wording
 from gpupool.advice.results import Advice, Verdict
-from gpupool.advice.search import Search
-from gpupool.advice.steps import Wording
-from gpupool.advice.trial import Fit, Lineup, Trial, leaving_on
+from gpupool.advice.supposing.cases import MOST_PODS, Case
+from gpupool.advice.supposing.trial import Fit, Lineup, Trial, leaving_on
+from gpupool.advice.verdicts.causes import causes_of
 from gpupool.kube.client import ApiClient
 from gpupool.model.request import Request
 from gpupool.model.sizes import count_of, some_of

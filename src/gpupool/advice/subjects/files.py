@@ -8,14 +8,14 @@ import msgspec
 
 from gpupool.admission import AdmissionSettings
 from gpupool.admission.edits import remove
-from gpupool.advice import hearsay
-from gpupool.advice.cases import Batch, Case, Source, imagined, wanted_pods
-from gpupool.advice.drafts import PriorityClass, Surroundings
-from gpupool.advice.gangs import attach_gang
-from gpupool.advice.judging import judge
-from gpupool.advice.live import Adviser
 from gpupool.advice.results import Advice, Cause, Verdict
-from gpupool.advice.standing import gate_cause
+from gpupool.advice.subjects.live import Adviser
+from gpupool.advice.supposing.cases import Batch, Case, Source, imagined, wanted_pods
+from gpupool.advice.supposing.drafts import PriorityClass, Surroundings
+from gpupool.advice.supposing.gangs import attach_gang
+from gpupool.advice.verdicts import hearsay
+from gpupool.advice.verdicts.judging import judge
+from gpupool.advice.verdicts.standing import gate_cause
 from gpupool.dialects import Severity, gpu_resource_names
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.dialects.problems import FieldPath

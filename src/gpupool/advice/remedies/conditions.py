@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
-from gpupool.advice import fields
-from gpupool.advice.cases import Case
-from gpupool.advice.changes import Change
-from gpupool.advice.drafts import Draft, PriorityClass
-from gpupool.advice.fields import APPEND, Write
-from gpupool.advice.instances import instance_levers
-from gpupool.advice.levers import Lever, for_all
+from gpupool.advice.remedies.instances import instance_levers
+from gpupool.advice.remedies.levers import Lever, for_all
+from gpupool.advice.supposing import fields
+from gpupool.advice.supposing.cases import Case
+from gpupool.advice.supposing.changes import Change
+from gpupool.advice.supposing.drafts import Draft, PriorityClass
+from gpupool.advice.supposing.fields import APPEND, Write
 from gpupool.dialects import hami, native, orionx
 from gpupool.dialects.pod_view import dig
 from gpupool.kube.constraints import REQUIRED, Taint

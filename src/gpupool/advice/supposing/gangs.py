@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gpupool.advice.cases import Case, Gang, Source
-from gpupool.advice.lookups import is_forbidden
+from gpupool.advice.reading.lookups import is_forbidden
+from gpupool.advice.supposing.cases import Case, Gang, Source
 from gpupool.dialects.pod_view import dig
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.objects import Pod

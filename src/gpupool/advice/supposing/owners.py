@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from gpupool.advice.cases import Batch, Source
-from gpupool.advice.drafts import Draft, Surroundings
-from gpupool.advice.lookups import found
+from gpupool.advice.reading.lookups import found
 from gpupool.advice.results import Cause
+from gpupool.advice.supposing.cases import Batch, Source
+from gpupool.advice.supposing.drafts import Draft, Surroundings
 from gpupool.dialects import gpu_resource_names
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient

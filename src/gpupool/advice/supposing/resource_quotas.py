@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from gpupool.advice.fields import containers_of
 from gpupool.advice.results import Cause
+from gpupool.advice.supposing.fields import containers_of
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.objects import Object, Part
 from gpupool.model.quantity import parse_quantity

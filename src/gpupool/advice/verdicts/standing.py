@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from gpupool.advice.lookups import found
+from gpupool.advice.reading.lookups import found
 from gpupool.advice.results import Advice, Cause, Verdict
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from gpupool.admission import REWRITTEN_ANNOTATION
-from gpupool.advice import fields
-from gpupool.advice.fields import Write
+from gpupool.advice.supposing import fields
+from gpupool.advice.supposing.fields import Write
 from gpupool.dialects import DialectSettings, alibaba, hami, kai, mig, native, nvidia, orionx, volcano
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.model.names import MIG_MARKER_RESOURCE, SHARE_RESOURCE, WHOLE_CARD_RESOURCE

@@ -5,17 +5,17 @@ from typing import Any
 
 import msgspec
 
-from gpupool.advice import hearsay
-from gpupool.advice.cases import Case
-from gpupool.advice.drafts import Surroundings
-from gpupool.advice.gangs import attach_gang
-from gpupool.advice.judging import BUDGET_S, DOUBT, blank_advice, judge
-from gpupool.advice.lookups import controller_absence, listed
-from gpupool.advice.owners import Owners
-from gpupool.advice.reading import Sight
+from gpupool.advice.reading.lookups import controller_absence, listed
+from gpupool.advice.reading.sight import Sight
 from gpupool.advice.results import Advice, Cause, Verdict
-from gpupool.advice.standing import gate_cause, settled
-from gpupool.advice.trial import leaving_on
+from gpupool.advice.supposing.cases import Case
+from gpupool.advice.supposing.drafts import Surroundings
+from gpupool.advice.supposing.gangs import attach_gang
+from gpupool.advice.supposing.owners import Owners
+from gpupool.advice.supposing.trial import leaving_on
+from gpupool.advice.verdicts import hearsay
+from gpupool.advice.verdicts.judging import BUDGET_S, DOUBT, blank_advice, judge
+from gpupool.advice.verdicts.standing import gate_cause, settled
 from gpupool.dialects import read_pod
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient

@@ -6,9 +6,9 @@ from dataclasses import replace as with_fields
 
 from msgspec.structs import replace
 
-from gpupool.advice.resource_quotas import unstated
 from gpupool.advice.results import Cause
-from gpupool.advice.trial import CORDON_TAINT, Fit, Lineup, Trial
+from gpupool.advice.supposing.resource_quotas import unstated
+from gpupool.advice.supposing.trial import CORDON_TAINT, Fit, Lineup, Trial
 from gpupool.kube.constraints import NO_AFFINITY, Taint
 from gpupool.kube.objects import Pod
 from gpupool.model.sizes import count_of, format_mib, some_of

@@ -6,13 +6,13 @@ from functools import partial
 
 import msgspec
 
-from gpupool.advice import fields
-from gpupool.advice.cases import Batch, Case
-from gpupool.advice.changes import Change
-from gpupool.advice.drafts import Draft
-from gpupool.advice.fields import Write
-from gpupool.advice.knobs import Knob, Knobs
-from gpupool.advice.trial import Fit
+from gpupool.advice.remedies.knobs import Knob, Knobs
+from gpupool.advice.supposing import fields
+from gpupool.advice.supposing.cases import Batch, Case
+from gpupool.advice.supposing.changes import Change
+from gpupool.advice.supposing.drafts import Draft
+from gpupool.advice.supposing.fields import Write
+from gpupool.advice.supposing.trial import Fit
 from gpupool.dialects.pod_view import dig
 from gpupool.kube.objects import Amounts
 from gpupool.model.quantity import quantity_of

@@ -4,11 +4,11 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from gpupool.advice.changes import Change
-from gpupool.advice.concessions import concession_levers
-from gpupool.advice.conditions import condition_levers
-from gpupool.advice.levers import Lever, size_levers
-from gpupool.advice.trial import Fit, Trial
+from gpupool.advice.remedies.concessions import concession_levers
+from gpupool.advice.remedies.conditions import condition_levers
+from gpupool.advice.remedies.levers import Lever, size_levers
+from gpupool.advice.supposing.changes import Change
+from gpupool.advice.supposing.trial import Fit, Trial
 
 # A lever that is left out changes nothing.
 Positions = dict[Lever, int]

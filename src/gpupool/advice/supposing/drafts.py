@@ -8,10 +8,10 @@ import msgspec
 
 from gpupool.admission import AdmissionSettings, admit_pod
 from gpupool.admission.edits import put
-from gpupool.advice.fields import containers_of
-from gpupool.advice.lookups import listed
-from gpupool.advice.resource_quotas import ResourceQuota
+from gpupool.advice.reading.lookups import listed
 from gpupool.advice.results import Cause
+from gpupool.advice.supposing.fields import containers_of
+from gpupool.advice.supposing.resource_quotas import ResourceQuota
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
 from gpupool.kube.demands import PodDemands

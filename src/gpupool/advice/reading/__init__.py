@@ -1,0 +1,1 @@
+"""Reads the cluster with the asker's own rights."""

@@ -1,0 +1,1 @@
+"""What can be asked about: pods that the cluster has, workloads, and manifests not yet applied."""
