@@ -4,9 +4,9 @@ import dataclasses
 import statistics
 import time
 
-from gpupool.bringup.node_writes import gpu_node_status, node_patch
-from gpupool.bringup.plan import make_plan
-from gpupool.bringup.snapshot import Snapshot
+from gpupool.bringup.acting.node_writes import gpu_node_status, node_patch
+from gpupool.bringup.planning.plan import make_plan
+from gpupool.bringup.state.snapshot import Snapshot
 from gpupool.model.pool import PoolSpec
 from tests.reconciler.world import Machine, World
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from gpupool.bringup.gpu_operator import UPGRADE_STATE_LABEL
+from gpupool.bringup.planning.gpu_operator import UPGRADE_STATE_LABEL
 from gpupool.bringup.reconciler import TICK_S
 from tests.bringup.pool import (
     BARE,

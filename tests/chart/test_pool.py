@@ -7,9 +7,9 @@ import pytest
 import yaml
 
 from gpupool import assets
-from gpupool.bringup.chart_spec import new_pool, pool_patch
-from gpupool.bringup.objects import Pool
-from gpupool.bringup.snapshot import Site
+from gpupool.bringup.acting.chart_spec import new_pool, pool_patch
+from gpupool.bringup.state.objects import Pool
+from gpupool.bringup.state.snapshot import Site
 from gpupool.model.pool import PoolSpec
 from tests.chart.test_chart import helm_template, render
 

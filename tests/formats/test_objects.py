@@ -14,8 +14,8 @@ import yaml
 
 from gpupool import assets
 from gpupool.agent.settings import AgentSettings
-from gpupool.bringup.objects import StoredRevision
-from gpupool.bringup.snapshot import Site
+from gpupool.bringup.state.objects import StoredRevision
+from gpupool.bringup.state.snapshot import Site
 from gpupool.controller.admission import certificates
 from gpupool.controller.definitions import REVISION_ANNOTATION
 from gpupool.controller.peers import LABELS, pod_of_holder

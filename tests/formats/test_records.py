@@ -14,8 +14,8 @@ from gpupool.agent.containers.tenants import Tenant, TenantStore
 from gpupool.agent.elastic.journal import Journal, _Entries
 from gpupool.agent.hardware.health import XidHealth, _HealthFile
 from gpupool.agent.settings import HealthSettings
-from gpupool.bringup.chart_spec import _Carried
-from gpupool.bringup.record import HostFacts, Record
+from gpupool.bringup.acting.chart_spec import _Carried
+from gpupool.bringup.state.record import HostFacts, Record
 from gpupool.bringup.validation.outcome import ProbeReport
 from gpupool.doctor.bundle import _Manifest
 from gpupool.local import claims, protocol

@@ -5,12 +5,12 @@ import subprocess
 import msgspec
 import pytest
 
-from gpupool.bringup.driver_pod import driver_revision
-from gpupool.bringup.objects import NodeInfo
-from gpupool.bringup.pod_parts import DRIVER_ROOT, CannotRenderError
-from gpupool.bringup.record import HostFacts
-from gpupool.bringup.snapshot import Site, Snapshot
-from gpupool.bringup.toolkit_pod import runtime_of, toolkit_revision
+from gpupool.bringup.operands.driver_pod import driver_revision
+from gpupool.bringup.operands.pod_parts import DRIVER_ROOT, CannotRenderError
+from gpupool.bringup.operands.toolkit_pod import runtime_of, toolkit_revision
+from gpupool.bringup.state.objects import NodeInfo
+from gpupool.bringup.state.record import HostFacts
+from gpupool.bringup.state.snapshot import Site, Snapshot
 from gpupool.model.pool import PoolSpec
 
 UBUNTU = HostFacts(os_id="ubuntu", os_version="22.04")

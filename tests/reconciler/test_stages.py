@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from gpupool.bringup.discovery import MAX_PROBES, probe_name
-from gpupool.bringup.objects import ClusterPolicySpec
-from gpupool.bringup.record import HostFacts
-from gpupool.bringup.snapshot import Site
+from gpupool.bringup.planning.discovery import MAX_PROBES, probe_name
+from gpupool.bringup.state.objects import ClusterPolicySpec
+from gpupool.bringup.state.record import HostFacts
+from gpupool.bringup.state.snapshot import Site
 from gpupool.bringup.validation.outcome import State
 from gpupool.model.migration import Migration
 from tests.reconciler.world import BAD, NO_CARD, UBUNTU, WITH_DRIVER, Machine, World, ended, own_pod

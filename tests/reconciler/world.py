@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from gpupool.bringup import objects
-from gpupool.bringup.chart_spec import changes
-from gpupool.bringup.discovery import probe_name
-from gpupool.bringup.node_writes import gpu_node_status, node_patch
-from gpupool.bringup.plan import make_plan
-from gpupool.bringup.record import HostFacts
-from gpupool.bringup.snapshot import Clearing, NodeView, Snapshot
-from gpupool.bringup.status import pool_status
+from gpupool.bringup.acting.chart_spec import changes
+from gpupool.bringup.acting.node_writes import gpu_node_status, node_patch
+from gpupool.bringup.acting.status import pool_status
+from gpupool.bringup.planning.discovery import probe_name
+from gpupool.bringup.planning.plan import make_plan
+from gpupool.bringup.planning.verdict import Task
+from gpupool.bringup.state import objects
+from gpupool.bringup.state.record import HostFacts
+from gpupool.bringup.state.snapshot import Clearing, NodeView, Snapshot
 from gpupool.bringup.validation.outcome import Outcome, State
-from gpupool.bringup.verdict import Task
 from gpupool.model import stored
 from gpupool.model.pool import PoolSpec
 

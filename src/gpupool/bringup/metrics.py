@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from gpupool.bringup.plan import Plan
+from gpupool.bringup.planning.plan import Plan
 
 
 class StageCollector(Collector):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gpupool.bringup.record import WORD, HostFacts
+from gpupool.bringup.state.record import WORD, HostFacts
 
 NVIDIA = "0x10de"
 # VGA and 3D controllers: not a card's audio function, nor an NVSwitch.

@@ -7,18 +7,18 @@ from functools import partial
 
 import msgspec
 
-from gpupool.bringup.attempts import Attempts
-from gpupool.bringup.chart_spec import new_pool, pool_patch
-from gpupool.bringup.daemon_sets import DaemonSets
-from gpupool.bringup.discovery import probe_pod
-from gpupool.bringup.errands import Errands
+from gpupool.bringup.acting.attempts import Attempts
+from gpupool.bringup.acting.chart_spec import new_pool, pool_patch
+from gpupool.bringup.acting.daemon_sets import DaemonSets
+from gpupool.bringup.acting.errands import Errands
+from gpupool.bringup.acting.node_writes import NodeWriter, gpu_node_status, node_patch
+from gpupool.bringup.acting.status import pool_status
 from gpupool.bringup.metrics import STAGES
-from gpupool.bringup.node_writes import NodeWriter, gpu_node_status, node_patch
-from gpupool.bringup.objects import Manifest, Pool, created_at, owned_by
-from gpupool.bringup.plan import Plan, make_plan
-from gpupool.bringup.snapshot import Site, Snapshot
-from gpupool.bringup.status import pool_status
-from gpupool.bringup.watches import Paths, Watches
+from gpupool.bringup.planning.discovery import probe_pod
+from gpupool.bringup.planning.plan import Plan, make_plan
+from gpupool.bringup.state.objects import Manifest, Pool, created_at, owned_by
+from gpupool.bringup.state.snapshot import Site, Snapshot
+from gpupool.bringup.state.watches import Paths, Watches
 from gpupool.kube.client import ApiClient
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_pools import GPU_POOLS

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
-from gpupool.bringup.objects import VALIDATOR
-from gpupool.bringup.snapshot import Clearing
+from gpupool.bringup.planning.verdict import Errand, Task, Verdict
+from gpupool.bringup.state.objects import VALIDATOR
+from gpupool.bringup.state.snapshot import Clearing
 from gpupool.bringup.validation.outcome import Outcome, State
 from gpupool.bringup.validation.validator import Validator
-from gpupool.bringup.verdict import Errand, Task, Verdict
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.draining import Drain, DrainOptions

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from gpupool.bringup.objects import Manifest, Pool
-from gpupool.bringup.plan import Plan
-from gpupool.bringup.verdict import DEFERRED, Standing, Verdict
+from gpupool.bringup.planning.plan import Plan
+from gpupool.bringup.planning.verdict import DEFERRED, Standing, Verdict
+from gpupool.bringup.state.objects import Manifest, Pool
 from gpupool.kube.gpu_pools import GpuPoolStatus, TimedCondition
 from gpupool.kube.timestamps import format_time
 from gpupool.model.pool_names import Stage

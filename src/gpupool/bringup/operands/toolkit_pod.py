@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gpupool.bringup.objects import TOOLKIT, Manifest, NodeInfo
-from gpupool.bringup.pod_parts import (
+from gpupool.bringup.operands.pod_parts import (
     DRIVER_READY_FILE,
     DRIVER_ROOT,
     FROM_HOST,
@@ -19,7 +18,8 @@ from gpupool.bringup.pod_parts import (
     revision_of,
     startup_probe,
 )
-from gpupool.bringup.snapshot import Snapshot
+from gpupool.bringup.state.objects import TOOLKIT, Manifest, NodeInfo
+from gpupool.bringup.state.snapshot import Snapshot
 
 STARTUP_S = 300
 _DROP_IN = "/etc/containerd/conf.d/99-nvidia.toml"

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from gpupool.bringup.objects import PROBE, Manifest, Pod, created_at
-from gpupool.bringup.pod_parts import FROM_HOST, SERVICE_ACCOUNT, digest
-from gpupool.bringup.record import HostFacts
-from gpupool.bringup.snapshot import NodeView, Site, Snapshot
-from gpupool.bringup.verdict import Standing, Verdict
+from gpupool.bringup.operands.pod_parts import FROM_HOST, SERVICE_ACCOUNT, digest
+from gpupool.bringup.planning.verdict import Standing, Verdict
+from gpupool.bringup.state.objects import PROBE, Manifest, Pod, created_at
+from gpupool.bringup.state.record import HostFacts
+from gpupool.bringup.state.snapshot import NodeView, Site, Snapshot
 from gpupool.model import stored
 from gpupool.model.names import COMPONENT_LABEL, NAME_LABELS
 from gpupool.model.pool_names import DRIVER_LABEL, PROBE_ANNOTATION, TOOLKIT_LABEL

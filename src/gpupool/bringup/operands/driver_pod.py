@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpupool.bringup.objects import DRIVER, Manifest
-from gpupool.bringup.pod_parts import (
+from gpupool.bringup.operands.pod_parts import (
     DRIVER_READY_FILE,
     DRIVER_ROOT,
     FROM_HOST,
@@ -19,8 +18,9 @@ from gpupool.bringup.pod_parts import (
     startup_probe,
 )
 from gpupool.bringup.probe import DRIVER_PROGRAMS, OWN_DIGEST
-from gpupool.bringup.record import HostFacts
-from gpupool.bringup.snapshot import Snapshot
+from gpupool.bringup.state.objects import DRIVER, Manifest
+from gpupool.bringup.state.record import HostFacts
+from gpupool.bringup.state.snapshot import Snapshot
 from gpupool.model.pool import DriverSpec
 
 DAEMONS_FILE = f"{VALIDATIONS_DIR}/.driver-daemons-status"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpupool.bringup.snapshot import Snapshot
-from gpupool.bringup.verdict import LABEL_OF, Verdict
+from gpupool.bringup.planning.verdict import LABEL_OF, Verdict
+from gpupool.bringup.state.snapshot import Snapshot
 from gpupool.model.pool_names import UPGRADE_LABEL, Stage
 
 

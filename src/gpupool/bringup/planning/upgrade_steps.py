@@ -1,9 +1,9 @@
 """One node's upgrade, from its cordon until the old revision has gone. The usual stages do the rest."""
 
-from gpupool.bringup.objects import AGENT
-from gpupool.bringup.record import Step, Upgrade
-from gpupool.bringup.snapshot import Clearing, Snapshot
-from gpupool.bringup.verdict import LABEL_OF, Errand, Standing, Task, Verdict
+from gpupool.bringup.planning.verdict import LABEL_OF, Errand, Standing, Task, Verdict
+from gpupool.bringup.state.objects import AGENT
+from gpupool.bringup.state.record import Step, Upgrade
+from gpupool.bringup.state.snapshot import Clearing, Snapshot
 from gpupool.model.pool_names import AGENT_LABEL, PAUSED, Stage
 
 # How long the agent, or the old driver, may take to leave.

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from gpupool.bringup import objects
-from gpupool.bringup.objects import Node, Pod
-from gpupool.bringup.snapshot import Clearing, NodeView
+from gpupool.bringup.state import objects
+from gpupool.bringup.state.objects import Node, Pod
+from gpupool.bringup.state.snapshot import Clearing, NodeView
 from gpupool.bringup.validation.outcome import Outcome
 from gpupool.kube.client import ApiClient
 from gpupool.kube.gpu_nodes import GPU_NODES

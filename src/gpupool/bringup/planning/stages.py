@@ -1,14 +1,14 @@
 """Takes one node through its stages: discovery, driver, toolkit, agent and validation."""
 
-from gpupool.bringup.discovery import discover
-from gpupool.bringup.gpu_operator import rival_operand, yield_to_upgrade
-from gpupool.bringup.objects import AGENT, REVISION_LABEL, created_at
-from gpupool.bringup.pod_parts import Revision, daemon_set_name
-from gpupool.bringup.snapshot import NodeView, Snapshot
-from gpupool.bringup.supplies import HOST, Supplies, Supply
-from gpupool.bringup.upgrade_steps import advance_upgrade, resume_agent
+from gpupool.bringup.operands.pod_parts import Revision, daemon_set_name
+from gpupool.bringup.planning.discovery import discover
+from gpupool.bringup.planning.gpu_operator import rival_operand, yield_to_upgrade
+from gpupool.bringup.planning.supplies import HOST, Supplies, Supply
+from gpupool.bringup.planning.upgrade_steps import advance_upgrade, resume_agent
+from gpupool.bringup.planning.verdict import DEFERRED, LABEL_OF, Errand, Standing, Task, Verdict
+from gpupool.bringup.state.objects import AGENT, REVISION_LABEL, created_at
+from gpupool.bringup.state.snapshot import NodeView, Snapshot
 from gpupool.bringup.validation.outcome import Outcome, State
-from gpupool.bringup.verdict import DEFERRED, LABEL_OF, Errand, Standing, Task, Verdict
 from gpupool.model.pool_names import AGENT_LABEL, DRIVER_LABEL, PAUSED, TOOLKIT_LABEL, Stage
 from gpupool.picture.readiness import CLOSED, VALIDATED_LABEL
 

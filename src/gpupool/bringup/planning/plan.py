@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gpupool.bringup.discovery import probe_changes
-from gpupool.bringup.objects import Pod
-from gpupool.bringup.pod_parts import Revision, daemon_set_name
-from gpupool.bringup.rollout import Rollout, roll
-from gpupool.bringup.snapshot import NodeView, Snapshot
-from gpupool.bringup.stages import judge
-from gpupool.bringup.supplies import Supplies
-from gpupool.bringup.upgrade_steps import advance_upgrade, begin_upgrade
-from gpupool.bringup.verdict import LABEL_OF, Verdict
+from gpupool.bringup.operands.pod_parts import Revision, daemon_set_name
+from gpupool.bringup.planning.discovery import probe_changes
+from gpupool.bringup.planning.rollout import Rollout, roll
+from gpupool.bringup.planning.stages import judge
+from gpupool.bringup.planning.supplies import Supplies
+from gpupool.bringup.planning.upgrade_steps import advance_upgrade, begin_upgrade
+from gpupool.bringup.planning.verdict import LABEL_OF, Verdict
+from gpupool.bringup.state.objects import Pod
+from gpupool.bringup.state.snapshot import NodeView, Snapshot
 from gpupool.model.pool_names import MIG_STRATEGY_LABEL, STAGE_LABEL, Stage
 from gpupool.picture.readiness import CLOSED, VALIDATED_LABEL
 

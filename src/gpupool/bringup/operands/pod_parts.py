@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from gpupool.bringup.objects import REVISION_LABEL, Manifest
-from gpupool.bringup.snapshot import Snapshot
+from gpupool.bringup.state.objects import REVISION_LABEL, Manifest
+from gpupool.bringup.state.snapshot import Snapshot
 from gpupool.errors import GpupoolError
 from gpupool.model.images import mirrored
 from gpupool.model.names import COMPONENT_LABEL, GROUP, NAME_LABELS

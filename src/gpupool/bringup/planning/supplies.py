@@ -4,13 +4,13 @@ from collections.abc import Callable, Hashable
 
 from msgspec.structs import replace
 
-from gpupool.bringup.driver_pod import driver_revision
-from gpupool.bringup.gpu_operator import DEPLOY_LABEL
-from gpupool.bringup.pod_parts import DRIVER_ROOT, CannotRenderError, Revision
-from gpupool.bringup.record import HostFacts
-from gpupool.bringup.snapshot import Snapshot
-from gpupool.bringup.toolkit_pod import runtime_of, toolkit_revision
-from gpupool.bringup.verdict import Standing, Verdict
+from gpupool.bringup.operands.driver_pod import driver_revision
+from gpupool.bringup.operands.pod_parts import DRIVER_ROOT, CannotRenderError, Revision
+from gpupool.bringup.operands.toolkit_pod import runtime_of, toolkit_revision
+from gpupool.bringup.planning.gpu_operator import DEPLOY_LABEL
+from gpupool.bringup.planning.verdict import Standing, Verdict
+from gpupool.bringup.state.record import HostFacts
+from gpupool.bringup.state.snapshot import Snapshot
 from gpupool.model.pool_names import DRIVER_LABEL, PROBE_ANNOTATION, TOOLKIT_LABEL
 
 Supply = Revision | Standing

@@ -4,13 +4,13 @@ from functools import partial
 
 import msgspec
 
-from gpupool.bringup import objects
-from gpupool.bringup.attempts import Attempts
-from gpupool.bringup.chart_spec import changes
-from gpupool.bringup.objects import Manifest, owned_by
-from gpupool.bringup.status import node_status
-from gpupool.bringup.verdict import Verdict
-from gpupool.bringup.watches import Watches
+from gpupool.bringup.acting.attempts import Attempts
+from gpupool.bringup.acting.chart_spec import changes
+from gpupool.bringup.acting.status import node_status
+from gpupool.bringup.planning.verdict import Verdict
+from gpupool.bringup.state import objects
+from gpupool.bringup.state.objects import Manifest, owned_by
+from gpupool.bringup.state.watches import Watches
 from gpupool.kube.client import ApiClient
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GPU_NODES

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gpupool.bringup.objects import Manifest, Pool
+from gpupool.bringup.state.objects import Manifest, Pool
 from gpupool.model import names, stored
 from gpupool.model.names import NAME_LABELS
 from gpupool.model.pool import POOL_NAME

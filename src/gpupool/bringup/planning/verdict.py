@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from gpupool.bringup.pod_parts import Revision
-from gpupool.bringup.record import Record
-from gpupool.bringup.snapshot import NodeView
+from gpupool.bringup.operands.pod_parts import Revision
+from gpupool.bringup.state.record import Record
+from gpupool.bringup.state.snapshot import NodeView
 from gpupool.model.pool_names import DRIVER_LABEL, TOOLKIT_LABEL, UPGRADE_LABEL, Stage
 
 LABEL_OF = {Stage.DRIVER: DRIVER_LABEL, Stage.TOOLKIT: TOOLKIT_LABEL}

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import msgspec
 
-from gpupool.bringup.objects import AGENT, ClusterPolicySpec, GpuNode, Node, Pod, Report
-from gpupool.bringup.record import Record
+from gpupool.bringup.state.objects import AGENT, ClusterPolicySpec, GpuNode, Node, Pod, Report
+from gpupool.bringup.state.record import Record
 from gpupool.bringup.validation.outcome import Outcome
 from gpupool.model import stored
 from gpupool.model.migration import Migration

@@ -1,8 +1,8 @@
 """What gpupool does for a GPU Operator that provides the driver."""
 
-from gpupool.bringup.snapshot import Snapshot
-from gpupool.bringup.upgrade_steps import ask
-from gpupool.bringup.verdict import Standing, Task, Verdict
+from gpupool.bringup.planning.upgrade_steps import ask
+from gpupool.bringup.planning.verdict import Standing, Task, Verdict
+from gpupool.bringup.state.snapshot import Snapshot
 from gpupool.model.migration import Migration
 from gpupool.model.pool_names import DRIVER_LABEL, Stage
 

@@ -6,10 +6,10 @@ from functools import partial
 
 import msgspec
 
-from gpupool.bringup.attempts import Attempts
-from gpupool.bringup.objects import DRIVER, TOOLKIT, DaemonSet, Manifest, owned_by
-from gpupool.bringup.pod_parts import Revision
-from gpupool.bringup.watches import Paths, Watches
+from gpupool.bringup.acting.attempts import Attempts
+from gpupool.bringup.operands.pod_parts import Revision
+from gpupool.bringup.state.objects import DRIVER, TOOLKIT, DaemonSet, Manifest, owned_by
+from gpupool.bringup.state.watches import Paths, Watches
 from gpupool.kube.client import ApiClient
 from gpupool.kube.objects import Metadata
 from gpupool.model.names import COMPONENT_LABEL, GROUP, NAME_LABELS
