@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -10,11 +11,10 @@ from aiohttp.test_utils import TestServer
 from gpupool.controller.leadership import Leadership
 from gpupool.controller.peers import LABELS, SILENT_ROUNDS, Peers
 from gpupool.controller.placing.binder import LEAD_SEEN_S
-from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.client import REQUESTS_AT_ONCE, ApiClient, ApiError
 from gpupool.kube.credentials import Credentials
 from gpupool.kube.objects import Metadata, Pod
 from gpupool.kube.pods import evict
-from gpupool.service import background
 from tests.support.builders import Clock
 
 LEASE = "gpupool-scheduler"
@@ -26,7 +26,9 @@ class Server:
 
     def __init__(self):
         self.holder, self.leases, self.pods, self.writes, self.events = "a_1", {}, {}, [], []
-        self.failing = False
+        self.failing, self.transitions, self.election_uid = False, 0, "first"
+        self.bindings_pass, self.bindings_waiting = asyncio.Event(), 0
+        self.watches_expire = asyncio.Event()
         self.add_pod("a"), self.add_pod("b")
 
     def add_pod(self, name, ready=True):
@@ -43,11 +45,18 @@ class Server:
 
     async def answer(self, request):
         kind, name = request.path.split("/")[-2:]
-        election = {"metadata": {"name": LEASE}, "spec": {"holderIdentity": self.holder}}
+        election = {
+            "metadata": {"name": LEASE, "uid": self.election_uid},
+            "spec": {"holderIdentity": self.holder, "leaseTransitions": self.transitions},
+        }
         if self.failing:
             raise web.HTTPInternalServerError
         if "watch" in request.query:
-            await asyncio.Future()
+            await self.watches_expire.wait()
+            raise web.HTTPGone
+        if name == "binding":
+            self.bindings_waiting += 1
+            await self.bindings_pass.wait()
         if name == "leases":
             found = [election] if "fieldSelector" in request.query else list(self.leases.values())
             return web.json_response({"items": found})
@@ -94,35 +103,91 @@ def rounds(api, server):
     return run
 
 
-async def test_a_deposed_leader_that_has_not_heard_so_sends_no_write_of_any_kind(api, server):
-    given, clock = asyncio.Future(), Clock()
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+async def terms(api, clock):
+    """What each of controller a's terms is given: its client, and its way to ask whether it leads."""
+    given = asyncio.Queue()
 
     class Term:
-        def __init__(self, leaders_api, _still_leading):
-            given.set_result(leaders_api)
+        def __init__(self, *arguments):
+            given.put_nowait(arguments)
 
         async def run(self):
             await asyncio.Future()
 
-    async with background(Leadership(api, "system", LEASE, "a", Term, clock).run()):
-        leaders_api = await given
-        writes = [
-            lambda: evict(leaders_api, Pod(Metadata("victim", "team"))),
-            lambda: leaders_api.create("/api/v1/namespaces/team/pods", {}),
-            lambda: leaders_api.patch("/api/v1/nodes/node1", {}),
-            lambda: leaders_api.apply("/apis/apps/v1/daemonsets/driver", {}),
-            lambda: leaders_api.delete("/apis/gpupool.io/v1alpha1/gpunodes/node1"),
-        ]
-        for write in writes:
+    running = asyncio.create_task(Leadership(api, "system", LEASE, "a", Term, clock).run())
+    yield given
+    running.cancel()
+
+
+@asynccontextmanager
+async def burst_of_bindings(api, server):
+    """More than the client sends at once. The API server answers none until the block ends."""
+    path = "/api/v1/namespaces/team/pods/pod/binding"
+    sent = asyncio.gather(*(api.create(path, {}) for _ in range(150)), return_exceptions=True)
+    while server.bindings_waiting < REQUESTS_AT_ONCE:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    try:
+        yield
+    finally:
+        server.bindings_pass.set()
+        await sent
+
+
+async def test_a_deposed_leader_that_has_not_heard_so_sends_no_write_of_any_kind(api, server, terms, clock):
+    leaders_api, _ = await terms.get()
+    writes = [
+        lambda: evict(leaders_api, Pod(Metadata("victim", "team"))),
+        lambda: leaders_api.create("/api/v1/namespaces/team/pods", {}),
+        lambda: leaders_api.patch("/api/v1/nodes/node1", {}),
+        lambda: leaders_api.apply("/apis/apps/v1/daemonsets/driver", {}),
+        lambda: leaders_api.delete("/apis/gpupool.io/v1alpha1/gpunodes/node1"),
+    ]
+    for write in writes:
+        await write()
+    clock.now += LEAD_SEEN_S
+    server.holder = "b_1"
+    for write in writes:
+        with pytest.raises(ApiError, match="another controller leads"):
             await write()
+    assert len(server.writes) == len(writes)
+    await api.create("/api/v1/namespaces/team/events", {})
+    assert server.writes[-1] == ("POST", "events"), "what a standby may write is not held back"
+
+
+@pytest.mark.parametrize("trace", [{"transitions": 2}, {"election_uid": "made-anew"}], ids=str)
+async def test_a_lease_that_comes_back_after_another_has_led_begins_a_new_term(server, terms, trace):
+    """The old term knows nothing of what the other has bound."""
+    _, old_term_leads = await terms.get()
+    assert await old_term_leads()
+    vars(server).update(trace)
+    assert not await old_term_leads()
+    server.watches_expire.set()
+    _, new_term_leads = await asyncio.wait_for(terms.get(), 30)
+    assert await new_term_leads()
+
+
+async def test_a_burst_of_bindings_holds_up_neither_the_heartbeat_nor_a_look_at_the_lease(
+    server, terms, rounds
+):
+    leaders_api, still_leading = await terms.get()
+    async with burst_of_bindings(leaders_api, server):
+        await rounds("a", 1)
+        assert "a" in server.leases
+        assert await still_leading()
+
+
+async def test_a_write_that_has_queued_is_not_sent_once_the_lead_is_lost(server, terms, clock):
+    leaders_api, _ = await terms.get()
+    async with burst_of_bindings(leaders_api, server):
         clock.now += LEAD_SEEN_S
         server.holder = "b_1"
-        for write in writes:
-            with pytest.raises(ApiError, match="another controller leads"):
-                await write()
-        assert len(server.writes) == len(writes)
-        await api.create("/api/v1/namespaces/team/events", {})
-        assert server.writes[-1] == ("POST", "events"), "what a standby may write is not held back"
+    assert len(server.writes) == REQUESTS_AT_ONCE
 
 
 @pytest.mark.parametrize(("silent", "other"), ["ab", "ba"], ids=["leader", "standby"])

@@ -56,7 +56,9 @@ class Peers:
     def __init__(
         self, api: ApiClient, events: EventRecorder, namespace: str, scheduler_lease: str, own_name: str
     ) -> None:
-        self._api, self._events, self._namespace, self._own_name = api, events, namespace, own_name
+        # A heartbeat that queued behind a burst of Bindings would get a working leader deleted.
+        self._api = api.with_own_queue()
+        self._events, self._namespace, self._own_name = events, namespace, own_name
         self._leases, self._scheduler_lease = leases_path(namespace), scheduler_lease
         self._own: Metadata | None = None
         # By pod: its last renewal, if it has made any, and the rounds since.

@@ -1,5 +1,6 @@
 """Requests to the API server, or to anything that answers as it does."""
 
+import asyncio
 import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -15,6 +16,8 @@ from gpupool.kube.credentials import Credentials
 
 T = TypeVar("T")
 TIMEOUT_S = 15
+# Others queue, for up to TIMEOUT_S more. Watches are not counted, and never wait.
+REQUESTS_AT_ONCE = 64
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 APPLY_PATCH = "application/apply-patch+yaml"
@@ -49,16 +52,23 @@ class ApiClient:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=credentials.tls),
+            connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=0),
             headers={"User-Agent": f"gpupool/{__version__}", "Accept": "application/json"},
         )
         self._before_write: Callable[[], Awaitable[None]] | None = None
+        self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
     def guarded_by(self, before_write: Callable[[], Awaitable[None]]) -> Self:
         """A client on the same connections, whose writes `before_write` may stop by raising."""
         guarded = copy.copy(self)
         guarded._before_write = before_write
         return guarded
+
+    def with_own_queue(self) -> Self:
+        """A client for requests that must not wait behind this one's."""
+        apart = copy.copy(self)
+        apart._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
+        return apart
 
     async def __aenter__(self) -> Self:
         return self
@@ -99,10 +109,24 @@ class ApiClient:
         content_type: str = "application/json",
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
-        if self._before_write and method != "GET":
-            await self._before_write()
-        async with self._request(method, path, query, data, content_type) as response:
-            return await response.read()
+        async with self._slot():
+            if self._before_write and method != "GET":
+                await self._before_write()
+            async with self._request(method, path, query, data, content_type) as response:
+                return await response.read()
+
+    @asynccontextmanager
+    async def _slot(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                await self._slots.acquire()
+        except TimeoutError:
+            cause = f"{self._credentials.server} is too slow to answer the requests before it"
+            raise ApiError(HTTPStatus.SERVICE_UNAVAILABLE, f"not sent: {cause}") from None
+        try:
+            yield
+        finally:
+            self._slots.release()
 
     @asynccontextmanager
     async def _request(
