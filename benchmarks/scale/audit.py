@@ -10,7 +10,8 @@ import msgspec
 from benchmarks.scale import objects
 from benchmarks.scale.cluster import Cluster
 from gpupool.errors import GpupoolError
-from gpupool.kube.objects import PODS, ObjectList, Pod
+from gpupool.kube.objects import ObjectList
+from gpupool.kube.pods import PODS, Pod
 from gpupool.model.names import GRANT_ANNOTATION
 
 BOUND_PODS = f"{PODS}?fieldSelector=spec.nodeName!%3D"

@@ -10,7 +10,7 @@ import msgspec
 
 from gpupool.admission import AdmissionSettings, admit_pod
 from gpupool.kube.gpu_nodes import GpuNodeStatus
-from gpupool.kube.objects import AGENT_LEASE_LABELS
+from gpupool.kube.leases import AGENT_LEASE_LABELS
 from gpupool.model import names, stored
 from gpupool.model.card import SLOTS_PER_CARD, Card
 from gpupool.model.grant import CardShare, ContainerGrant, Grant

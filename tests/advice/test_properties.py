@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 
 from gpupool.advice.reading.sight import read_sight
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.picture.bids import bid_of
 from tests.advice.pool import A100_MIB, T4_MIB, Pool, pod, workload
 

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from tests.cluster.driving import container, granted_cards, memory
 from tests.cluster.teams import WHOLE, add_priority_classes, bound, create, on_a10, staying
 from tests.support.waiting import eventually

@@ -12,7 +12,9 @@ import msgspec
 from gpupool.controller.settings import ControllerSettings
 from gpupool.controller.term import Term
 from gpupool.kube.client import ApiError
-from gpupool.kube.objects import PODS, Lease, LeaseSpec, Metadata, Pod
+from gpupool.kube.leases import Lease, LeaseSpec
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import PODS, Pod
 from tests.support.builders import Clock, cards, pod_json
 
 

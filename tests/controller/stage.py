@@ -18,8 +18,10 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.budgets import DisruptionBudget
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
+from gpupool.kube.leases import Lease, LeaseSpec
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Lease, LeaseSpec, Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.kube.quotas import GpuQuota
 from gpupool.model import names
 from gpupool.scheduling.refusals.refusal import Refusal

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime, timedelta
 
-from gpupool.kube.objects import Lease, LeaseSpec, Metadata
+from gpupool.kube.leases import Lease, LeaseSpec
+from gpupool.kube.objects import Metadata
 from gpupool.picture.agents import AgentLiveness
 from tests.support.builders import Clock
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiError
-from gpupool.kube.objects import Lease, Metadata
+from gpupool.kube.leases import Lease
+from gpupool.kube.objects import Metadata
 from gpupool.model.names import EPOCH_ANNOTATION, GRANT_ANNOTATION
 from gpupool.scheduling.refusals.refusal import Refusal
 from tests.controller.scripted_api import ScriptedApi, start_leader

@@ -5,8 +5,9 @@ import pytest
 
 from gpupool.controller.volcano import mark_queued
 from gpupool.kube.client import ApiError
-from gpupool.kube.objects import Metadata, Pod
+from gpupool.kube.objects import Metadata
 from gpupool.kube.pod_groups import PodGroup
+from gpupool.kube.pods import Pod
 from gpupool.model.names import MIN_AVAILABLE_LABEL, POD_GROUP_LABELS
 from tests.controller.scenes import CARD, HIGH, WEB, full
 from tests.controller.stage import Stage

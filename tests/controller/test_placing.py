@@ -12,8 +12,10 @@ from gpupool.controller import metrics
 from gpupool.controller.extender import extender_app
 from gpupool.controller.placing import pricing
 from gpupool.errors import GpupoolError
+from gpupool.kube.leases import Lease, LeaseSpec
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Lease, LeaseSpec, Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.model.host import Host
 from gpupool.model.request import Policy
 from tests.controller.scripted_api import ScriptedApi, start_leader

@@ -9,8 +9,10 @@ from gpupool.controller.remote.server_pods import link_of, server_for
 from gpupool.controller.resizing.checks import running_share
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
+from gpupool.kube.leases import Lease
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Lease, Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.model.migration import Migration
 from gpupool.model.names import CORDON_ANNOTATION, TUNNEL_CONTAINER

@@ -14,7 +14,8 @@ from gpupool.controller.resizing.resizes import Resizer
 from gpupool.controller.settings import ControllerSettings
 from gpupool.kube.client import ApiError
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
-from gpupool.kube.objects import Lease, LeaseSpec, Metadata
+from gpupool.kube.leases import Lease, LeaseSpec
+from gpupool.kube.objects import Metadata
 from gpupool.kube.resizes import GpuResize, ResizeSpec
 from gpupool.model import stored
 from gpupool.model.enforcement import Layer, ResizeAnswer, TenantState, WantedSize

@@ -13,8 +13,9 @@ from gpupool.controller.peers import LABELS, SILENT_ROUNDS, Peers
 from gpupool.controller.placing.binder import LEAD_SEEN_S
 from gpupool.kube.client import REQUESTS_AT_ONCE, ApiClient, ApiError
 from gpupool.kube.credentials import Credentials
-from gpupool.kube.objects import Metadata, Pod
-from gpupool.kube.pods import evict
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pod_calls import evict
+from gpupool.kube.pods import Pod
 from tests.support.builders import Clock
 
 LEASE = "gpupool-scheduler"

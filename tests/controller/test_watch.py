@@ -7,7 +7,8 @@ from contextlib import suppress
 import msgspec
 
 from gpupool.kube.client import ApiError
-from gpupool.kube.objects import Object, ObjectList, Pod
+from gpupool.kube.objects import Object, ObjectList
+from gpupool.kube.pods import Pod
 from gpupool.kube.watch import Watch, list_all
 
 

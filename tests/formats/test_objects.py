@@ -24,7 +24,8 @@ from gpupool.history import locate
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.gpu_pools import GpuPool
-from gpupool.kube.objects import AGENT_LEASE_LABELS, Lease, Pod
+from gpupool.kube.leases import AGENT_LEASE_LABELS, Lease
+from gpupool.kube.pods import Pod
 from gpupool.kube.quotas import GpuQuota
 from gpupool.kube.resizes import GpuResize
 from gpupool.model.pool import PoolSpec

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from gpupool.kube.gpu_nodes import GpuNode
-from gpupool.kube.objects import Lease
+from gpupool.kube.leases import Lease
 from gpupool.model.usage import NodeUsage
 from gpupool.overview.cluster import build_report
 from gpupool.overview.join import join_node, whole_report

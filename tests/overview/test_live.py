@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from gpupool.kube.gpu_nodes import GPU_NODES
-from gpupool.kube.objects import PODS
+from gpupool.kube.pods import PODS
 from gpupool.overview import live
 from gpupool.overview.agents import MAX_USAGE_BYTES, directly
 from gpupool.overview.totals import totals_of

@@ -6,7 +6,8 @@ from click.testing import CliRunner
 
 from gpupool.cli.main import main
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
-from gpupool.kube.objects import Lease, LeaseSpec, Metadata
+from gpupool.kube.leases import Lease, LeaseSpec
+from gpupool.kube.objects import Metadata
 from gpupool.model.card import Outsider
 from gpupool.model.grant import Grant
 from gpupool.model.request import Role

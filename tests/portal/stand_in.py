@@ -23,8 +23,9 @@ from gpupool.history import Prometheus
 from gpupool.kube.client import ApiClient
 from gpupool.kube.credentials import Credentials
 from gpupool.kube.gpu_nodes import GPU_NODES
+from gpupool.kube.leases import leases_path
 from gpupool.kube.nodes import NODES
-from gpupool.kube.objects import PODS, leases_path
+from gpupool.kube.pods import PODS
 from gpupool.kube.quotas import GPU_QUOTAS
 from gpupool.overview.agents import directly
 from gpupool.overview.live import LiveView

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 from openapi_spec_validator import validate
 
-from gpupool.kube.objects import PODS
+from gpupool.kube.pods import PODS
 from gpupool.model.card import Cause
 from gpupool.portal.answers.history import Chart, History, Line
 from gpupool.portal.api import ITEMS_AT_ONCE

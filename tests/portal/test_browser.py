@@ -7,7 +7,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
-from gpupool.kube.objects import PODS
+from gpupool.kube.pods import PODS
 from gpupool.portal.access.guesses import EACH
 from gpupool.portal.settings import PortalSettings
 from tests.portal.simulated_pool import SimulatedPool, four_cards, teams

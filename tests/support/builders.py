@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model import names, stored
 from gpupool.model.card import Card
 from gpupool.model.grant import CardShare, ContainerGrant, Grant

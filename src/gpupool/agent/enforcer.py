@@ -18,7 +18,7 @@ from gpupool.agent.hardware.machine import Machine
 from gpupool.agent.settings import AgentSettings, ComputeMode
 from gpupool.agent.watchdog import Use, Watchdog, measure
 from gpupool.errors import GpupoolError
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.enforcement import Layer, TenantState
 from gpupool.model.grant import CardShare
 from gpupool.scheduling.booking import NOTHING, Booking, footprint

@@ -17,7 +17,7 @@ import msgspec
 from gpupool.agent.accounting.census import Holders, memory_mib_of
 from gpupool.agent.containers.tenants import Key, Tenant, TenantStore
 from gpupool.agent.hardware.machine import Machine
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.enforcement import ResizeAnswer, TenantState
 from gpupool.model.grant import ContainerGrant

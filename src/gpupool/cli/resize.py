@@ -14,7 +14,8 @@ from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.contexts import NAME, default_namespace
 from gpupool.kube.credentials import from_kubeconfig
-from gpupool.kube.objects import Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.kube.resizes import MEMORY, GpuResize, Phase, ResizeSpec, ResizeStatus, resizes_path
 from gpupool.model.names import API_VERSION
 from gpupool.printable import printable

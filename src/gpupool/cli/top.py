@@ -16,6 +16,7 @@ from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.credentials import from_kubeconfig
 from gpupool.kube.gpu_nodes import GPU_NODES
 from gpupool.kube.objects import selector_of
+from gpupool.kube.pods import PODS
 from gpupool.kube.release import release_namespace
 from gpupool.model.names import NAME_LABELS
 from gpupool.overview.agents import through_api_server
@@ -80,7 +81,7 @@ def command(
 async def _open_view(api: ApiClient, namespace: str | None) -> LiveView:
     """A watch retries for ever, so what would always fail is tried here first."""
     namespace = namespace or await release_namespace(api)
-    for path in (GPU_NODES, objects.PODS):
+    for path in (GPU_NODES, PODS):
         try:
             await api.get(path, ANY_LIST, {"limit": "1"})
         except ApiError as error:

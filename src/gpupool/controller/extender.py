@@ -9,7 +9,8 @@ from aiohttp import web
 from gpupool.controller import messages, metrics
 from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
-from gpupool.kube.objects import Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.listeners import bounds
 from gpupool.scheduling.refusals.refusal import Refusal
 

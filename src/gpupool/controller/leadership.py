@@ -13,7 +13,7 @@ from gpupool.controller.placing.binder import LEAD_SEEN_S, StillLeading
 from gpupool.controller.term import Term
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Lease, LeaseSpec, leases_path
+from gpupool.kube.leases import Lease, LeaseSpec, leases_path
 from gpupool.kube.watch import Watch
 from gpupool.picture.picture import Picture
 from gpupool.service import background

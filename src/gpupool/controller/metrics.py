@@ -16,7 +16,7 @@ from prometheus_client.registry import Collector
 from gpupool.bringup.metrics import STAGES
 from gpupool.controller.placing.pool import Pool
 from gpupool.controller.placing.waiting import WaitingRoom
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.enforcement import LinkState
 from gpupool.model.quota import CARD
 from gpupool.model.sizes import MIB

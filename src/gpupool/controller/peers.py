@@ -11,16 +11,9 @@ from datetime import UTC, datetime
 
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import (
-    ContainerState,
-    ContainerStatus,
-    Lease,
-    Metadata,
-    Pod,
-    PodStatus,
-    leases_path,
-    selector_of,
-)
+from gpupool.kube.leases import Lease, leases_path
+from gpupool.kube.objects import Metadata, selector_of
+from gpupool.kube.pods import ContainerState, ContainerStatus, Pod, PodStatus
 from gpupool.kube.timestamps import format_micro_time
 from gpupool.kube.watch import list_all
 from gpupool.model.budget import Health

@@ -32,8 +32,8 @@ from gpupool.dialects import gpu_resource_names
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNode
-from gpupool.kube.objects import Pod
 from gpupool.kube.pod_groups import VOLCANO_API
+from gpupool.kube.pods import Pod
 from gpupool.model.migration import Migration
 from gpupool.picture.other_stack import as_bystander
 from gpupool.picture.vetting import Vetting

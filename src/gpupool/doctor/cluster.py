@@ -11,11 +11,12 @@ from gpupool.doctor.catalogue import conclude, finding
 from gpupool.doctor.facts import Cluster, ClusterNode, ClusterPod
 from gpupool.doctor.remote import remote_tenants
 from gpupool.doctor.rules.cluster import judge_cluster
-from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, StagedGpuNode
+from gpupool.kube.leases import AGENT_LEASE_SELECTOR, Lease
 from gpupool.kube.nodes import NODES
-from gpupool.kube.objects import Container, Lease, Object, ObjectT, Part, Pod, PodSpec
+from gpupool.kube.objects import Object, ObjectT, Part
+from gpupool.kube.pods import PODS, UNFINISHED, Container, Pod, PodSpec
 from gpupool.kube.release import WEBHOOKS
 from gpupool.kube.watch import list_all
 from gpupool.model.finding import Finding
@@ -66,10 +67,8 @@ async def examine_cluster(api: ApiClient) -> list[Finding]:
     nodes, gpu_nodes, pods, leases, chart_version = await asyncio.gather(
         reader.every(NODES, _Node),
         reader.every(GPU_NODES, StagedGpuNode),
-        reader.every(objects.PODS, _Pod, {"fieldSelector": objects.UNFINISHED}),
-        reader.every(
-            "/apis/coordination.k8s.io/v1/leases", Lease, {"labelSelector": objects.AGENT_LEASE_SELECTOR}
-        ),
+        reader.every(PODS, _Pod, {"fieldSelector": UNFINISHED}),
+        reader.every("/apis/coordination.k8s.io/v1/leases", Lease, {"labelSelector": AGENT_LEASE_SELECTOR}),
         reader.chart_version(),
     )
     statuses = {node.metadata.name: node.status for node in nodes or ()}

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
 from gpupool.doctor.facts import RemoteLeg, RemoteTenant
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.enforcement import LinkState
 
 # The engine's images may take this long to pull.

@@ -14,9 +14,9 @@ from gpupool.kube.card_names import NamedCard
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.contexts import NAME
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
-from gpupool.kube.objects import PODS, UNFINISHED, Pod
+from gpupool.kube.pod_calls import evict, tenant_of
 from gpupool.kube.pod_groups import POD_GROUP_APIS, PodGroup
-from gpupool.kube.pods import evict, tenant_of
+from gpupool.kube.pods import PODS, UNFINISHED, Pod
 from gpupool.kube.watch import list_all
 from gpupool.model import stored
 from gpupool.model.card import Card, Cause

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gpupool.kube.objects import Condition, Object, Part
+from gpupool.kube.objects import Object, Part
+from gpupool.kube.pods import Condition
 from gpupool.model import names
 from gpupool.model.card import Card
 from gpupool.model.enforcement import TenantState

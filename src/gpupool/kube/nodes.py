@@ -1,7 +1,8 @@
 """Nodes, cut down to what placement reads."""
 
 from gpupool.kube.constraints import Taint
-from gpupool.kube.objects import Amounts, Metadata, Object, Part
+from gpupool.kube.objects import Metadata, Object, Part
+from gpupool.kube.pods import Amounts
 from gpupool.model.card import NodePool
 from gpupool.model.names import GROUP
 from gpupool.model.request import Policy

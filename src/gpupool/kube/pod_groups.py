@@ -1,6 +1,7 @@
 """The PodGroups of the coscheduling plugin and of Volcano, which agree on what gpupool reads."""
 
-from gpupool.kube.objects import LARGEST_GROUP, Object, Part
+from gpupool.kube.objects import Object, Part
+from gpupool.kube.pods import LARGEST_GROUP
 
 VOLCANO_API = "scheduling.volcano.sh/v1beta1"
 POD_GROUP_APIS = ("scheduling.x-k8s.io/v1alpha1", "scheduling.sigs.k8s.io/v1alpha1", VOLCANO_API)

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from gpupool.errors import GpupoolError
-from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, NOT_INSTALLED, GpuNode, StagedGpuNode
-from gpupool.kube.objects import Lease
+from gpupool.kube.leases import AGENT_LEASE_SELECTOR, Lease, leases_path
+from gpupool.kube.pods import PODS, UNFINISHED
 from gpupool.kube.watch import list_all
 from gpupool.overview.join import join_node, live_agents, whole_report
 from gpupool.overview.pods import OwnedPod, on_each_node, pending_pod
@@ -23,7 +23,7 @@ async def read_report(api: ApiClient) -> Report:
     try:
         (nodes, _), (pods, _), leases = await asyncio.gather(
             list_all(api, GPU_NODES, StagedGpuNode),
-            list_all(api, objects.PODS, OwnedPod, {"fieldSelector": objects.UNFINISHED}),
+            list_all(api, PODS, OwnedPod, {"fieldSelector": UNFINISHED}),
             agent_leases(api),
         )
     except ApiError as error:
@@ -54,9 +54,9 @@ def build_report(
 
 async def agent_leases(api: ApiClient, namespace: str | None = None) -> list[Lease] | None:
     """None for a user who may not read them."""
-    path = objects.leases_path(namespace) if namespace else ALL_LEASES
+    path = leases_path(namespace) if namespace else ALL_LEASES
     try:
-        return (await list_all(api, path, Lease, {"labelSelector": objects.AGENT_LEASE_SELECTOR}))[0]
+        return (await list_all(api, path, Lease, {"labelSelector": AGENT_LEASE_SELECTOR}))[0]
     except ApiError as error:
         if error.status == HTTPStatus.FORBIDDEN:
             return None

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from gpupool.kube.gpu_nodes import GpuNodeStatus, StagedStatus
-from gpupool.kube.objects import Lease
+from gpupool.kube.leases import Lease
 from gpupool.model.card import Card
 from gpupool.model.finding import Finding
 from gpupool.model.pool_names import COMING_UP

@@ -12,9 +12,10 @@ from datetime import UTC, datetime
 import msgspec
 
 from gpupool.errors import GpupoolError
-from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode, GpuNodeStatus, StagedGpuNode
+from gpupool.kube.leases import AGENT_LEASE_SELECTOR
+from gpupool.kube.pods import PODS, UNFINISHED
 from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.watch import Watch
 from gpupool.model.sizes import count_of
@@ -78,9 +79,9 @@ class LiveView:
         )
         pods = Watch(
             self._api,
-            objects.PODS,
+            PODS,
             OwnedPod,
-            query={"fieldSelector": objects.UNFINISHED},
+            query={"fieldSelector": UNFINISHED},
             only=lambda pod: pod.asks_for_cards,
             slim=OwnedPod.identity,
             changed=self._pod_changed,
@@ -90,7 +91,7 @@ class LiveView:
             self._api,
             f"/api/v1/namespaces/{self._namespace}/pods",
             AgentPod,
-            query={"labelSelector": objects.AGENT_LEASE_SELECTOR, "fieldSelector": "status.phase=Running"},
+            query={"labelSelector": AGENT_LEASE_SELECTOR, "fieldSelector": "status.phase=Running"},
             changed=self._agent_changed,
             removed=self._agent_removed,
         )

@@ -9,7 +9,8 @@ from functools import lru_cache
 import msgspec
 from msgspec.structs import replace
 
-from gpupool.kube.objects import NO_ENTRIES, Metadata, Pod, PodSpec
+from gpupool.kube.objects import NO_ENTRIES, Metadata
+from gpupool.kube.pods import Pod, PodSpec
 from gpupool.model import stored
 from gpupool.model.grant import ContainerGrant, Grant, ServedPod
 from gpupool.model.names import REQUEST_ANNOTATION

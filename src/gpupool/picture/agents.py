@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from gpupool.kube.objects import Lease
+from gpupool.kube.leases import Lease
 
 
 class AgentLiveness:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gpupool.kube.constraints import NO_AFFINITY, PodTerm
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.picture.node_rules import HOSTNAME, NodeRules
 from gpupool.scheduling.claim import Claim
 from gpupool.scheduling.lineups import Applicant, Domains, Spread

@@ -3,7 +3,8 @@
 import sys
 from functools import lru_cache
 
-from gpupool.kube.objects import NO_ENTRIES, Pod
+from gpupool.kube.objects import NO_ENTRIES
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.names import REQUEST_ANNOTATION
 from gpupool.model.request import Request

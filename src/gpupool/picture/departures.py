@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.scheduling.books import Books
 from gpupool.scheduling.claim import Stage
 

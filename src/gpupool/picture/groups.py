@@ -4,8 +4,8 @@ from collections.abc import Callable, KeysView
 from enum import Enum, auto
 from typing import NamedTuple
 
-from gpupool.kube.objects import Pod
 from gpupool.kube.pod_groups import PodGroup
+from gpupool.kube.pods import Pod
 from gpupool.scheduling.claim import GangKey
 
 

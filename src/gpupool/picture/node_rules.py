@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpupool.kube.constraints import NO_AFFINITY, Taint, Toleration
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Pod, PodSpec
+from gpupool.kube.pods import Pod, PodSpec
 from gpupool.scheduling.lineups import Domains
 
 HOSTNAME = "kubernetes.io/hostname"

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gpupool.kube.gpu_nodes import GpuNode
-from gpupool.kube.objects import NO_ENTRIES, Container, Pod, Resources
+from gpupool.kube.objects import NO_ENTRIES
+from gpupool.kube.pods import Container, Pod, Resources
 from gpupool.model.names import GRANT_ANNOTATION, REQUEST_ANNOTATION
 
 

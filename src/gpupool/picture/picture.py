@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from gpupool.kube.budgets import DisruptionBudget
 from gpupool.kube.gpu_nodes import GpuNode
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import NO_ENTRIES, Pod
+from gpupool.kube.objects import NO_ENTRIES
+from gpupool.kube.pods import Pod
 from gpupool.kube.quotas import GpuQuota
 from gpupool.model import stored
 from gpupool.model.card import Card

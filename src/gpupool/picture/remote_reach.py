@@ -9,7 +9,7 @@ from msgspec import convert
 from gpupool.admission import AdmissionSettings
 from gpupool.kube.constraints import Taint, Toleration
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Amounts
+from gpupool.kube.pods import Amounts
 from gpupool.model.grant import Grant
 from gpupool.model.host import NO_HOST, Host
 from gpupool.model.quantity import parse_quantity

@@ -6,7 +6,7 @@ If one of them and a preemptor are bound at once, the kubelet fails the second f
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpupool.kube.objects import Pod, PodSpec
+from gpupool.kube.pods import Pod, PodSpec
 from gpupool.model.host import NO_HOST, Host
 from gpupool.picture.node_rules import NodeRules
 from gpupool.scheduling.allotting import covers

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.constraints import NO_AFFINITY, PodTerm, SpreadConstraint
 from gpupool.kube.demands import NodeCapacity, PodDemands, RawList, Storage
 from gpupool.kube.nodes import NODES
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import PODS, UNFINISHED, Pod
 from gpupool.kube.watch import list_all
 from gpupool.picture.node_rules import NodeRules
 
@@ -64,8 +63,8 @@ class Vetting:
 
     async def objection(self, node: str, pods: Sequence[Pod], leaving: Collection[str]) -> str | None:
         """Why `pods` could not run on the node once those `leaving` have gone, cards, CPU and RAM apart."""
-        query = {"fieldSelector": f"spec.nodeName={node},{objects.UNFINISHED}"}
-        listed = await self._api.get(objects.PODS, RawList, query)
+        query = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"}
+        listed = await self._api.get(PODS, RawList, query)
         everyone = [
             (msgspec.json.decode(raw, type=Pod), msgspec.json.decode(raw, type=PodDemands))
             for raw in listed.items or ()
@@ -121,8 +120,8 @@ class Vetting:
         own = pod.metadata.namespace
         scope = None if term.namespace_selector is not None or term.namespaces not in ((), (own,)) else own
         if scope not in self._bound:
-            path = objects.PODS if scope is None else f"/api/v1/namespaces/{scope}/pods"
-            query = {"fieldSelector": f"spec.nodeName!=,{objects.UNFINISHED}"}
+            path = PODS if scope is None else f"/api/v1/namespaces/{scope}/pods"
+            query = {"fieldSelector": f"spec.nodeName!=,{UNFINISHED}"}
             self._bound[scope], _ = await list_all(self._api, path, Pod, query)
         return [
             each

@@ -13,7 +13,8 @@ from gpupool.advice.results import Advice, Cause
 from gpupool.advice.settings import PoolSettings
 from gpupool.advice.subjects.live import Adviser
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.picture.picture import Picture
 
 SEARCH_S = 2

@@ -7,8 +7,9 @@ from contextlib import contextmanager, suppress
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import STRATEGIC_PATCH, ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES
+from gpupool.kube.leases import leases_path
 from gpupool.kube.nodes import NODES
-from gpupool.kube.objects import Object, leases_path
+from gpupool.kube.objects import Object
 from gpupool.kube.watch import list_all
 from gpupool.model.names import API_VERSION
 from gpupool.uninstalling.marks import Marked, has_spec_by_others, marks_on

@@ -11,7 +11,8 @@ import msgspec
 from gpupool.advice.results import Cause
 from gpupool.advice.settings import PoolSettings
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import ConfigMap, Lease, ListMetadata, leases_path
+from gpupool.kube.leases import Lease, leases_path
+from gpupool.kube.objects import ConfigMap, ListMetadata
 
 T = TypeVar("T")
 # Small, so that decoding one does not hold up an event loop that also schedules.

@@ -9,13 +9,14 @@ from typing import TypeVar
 from gpupool.advice.reading.lookups import is_forbidden, pages, read_settings
 from gpupool.advice.settings import PoolSettings
 from gpupool.errors import GpupoolError
-from gpupool.kube import objects
 from gpupool.kube.budgets import DISRUPTION_BUDGETS, DisruptionBudget
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, NOT_INSTALLED, GpuNode
+from gpupool.kube.leases import AGENT_LEASE_SELECTOR, Lease, LeaseSpec, leases_path
 from gpupool.kube.nodes import NODES, Node
-from gpupool.kube.objects import Lease, LeaseSpec, Metadata, Pod, PodStatus
+from gpupool.kube.objects import Metadata
 from gpupool.kube.pod_groups import POD_GROUP_APIS, PodGroup
+from gpupool.kube.pods import PODS, UNFINISHED, Pod, PodStatus
 from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.release import release_namespace
 from gpupool.picture.bids import bid_of
@@ -102,10 +103,10 @@ class _Reader:
         await self._try("Disruption budgets", DISRUPTION_BUDGETS, DisruptionBudget, picture.budget_changed)
         for name in POD_GROUP_APIS:
             await self._try("", f"/apis/{name}/podgroups", PodGroup, picture.groups.group_changed)
-        await self._feed(objects.PODS, _Pod, self._note_pod, {"fieldSelector": objects.UNFINISHED})
+        await self._feed(PODS, _Pod, self._note_pod, {"fieldSelector": UNFINISHED})
         if picture.groups.keys:
             succeeded = {"fieldSelector": "status.phase=Succeeded"}
-            await self._feed(objects.PODS, Pod, picture.groups.pod_succeeded, succeeded)
+            await self._feed(PODS, Pod, picture.groups.pod_succeeded, succeeded)
         await self._hold_for_the_nominated()
 
     async def _feed(
@@ -127,9 +128,9 @@ class _Reader:
 
     async def _read_agents(self) -> None:
         namespace, agents = self._settings.namespace, self.picture.agents
-        query = {"labelSelector": objects.AGENT_LEASE_SELECTOR}
+        query = {"labelSelector": AGENT_LEASE_SELECTOR}
         try:
-            await self._feed(objects.leases_path(namespace), Lease, agents.changed, query)
+            await self._feed(leases_path(namespace), Lease, agents.changed, query)
         except ApiError as error:
             if not is_forbidden(error):
                 raise

@@ -14,7 +14,7 @@ from gpupool.advice.supposing.drafts import Draft
 from gpupool.advice.supposing.fields import Write
 from gpupool.advice.supposing.trial import Fit
 from gpupool.dialects.pod_view import dig
-from gpupool.kube.objects import Amounts
+from gpupool.kube.pods import Amounts
 from gpupool.model.quantity import quantity_of
 from gpupool.model.request import ContainerRequest
 from gpupool.picture.picture import Picture

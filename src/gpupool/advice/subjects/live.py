@@ -19,7 +19,8 @@ from gpupool.advice.verdicts.standing import gate_cause, settled
 from gpupool.dialects import read_pod
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
-from gpupool.kube.objects import UNFINISHED, Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import UNFINISHED, Pod
 from gpupool.model import stored
 from gpupool.model.sizes import some_of
 from gpupool.picture.claims import request_of

@@ -15,7 +15,8 @@ from gpupool.advice.supposing.resource_quotas import ResourceQuota
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
 from gpupool.kube.demands import PodDemands
-from gpupool.kube.objects import Object, Pod
+from gpupool.kube.objects import Object
+from gpupool.kube.pods import Pod
 from gpupool.model.request import NO_CARDS, Request
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"

@@ -7,8 +7,8 @@ from gpupool.advice.reading.lookups import is_forbidden
 from gpupool.advice.supposing.cases import Case, Gang, Source
 from gpupool.dialects.pod_view import dig
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Pod
 from gpupool.kube.pod_groups import POD_GROUP_APIS
+from gpupool.kube.pods import Pod
 from gpupool.picture.groups import GangState, PodGroups
 from gpupool.picture.picture import Picture
 from gpupool.scheduling.claim import GangKey

@@ -15,7 +15,7 @@ from gpupool.dialects import gpu_resource_names
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
 from gpupool.kube.contexts import NAME
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.manifests.pod_assembly import Template
 from gpupool.manifests.templates import find_templates
 from gpupool.model import stored

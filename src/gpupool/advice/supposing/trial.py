@@ -20,7 +20,7 @@ from gpupool.dialects import gpu_resource_names
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.constraints import Toleration
 from gpupool.kube.demands import PodDemands
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.quota import NO_AMOUNT, Amount, Quota
 from gpupool.picture.applicants import Unbound
 from gpupool.picture.picture import Picture

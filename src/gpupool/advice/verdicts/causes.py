@@ -10,7 +10,7 @@ from gpupool.advice.results import Cause
 from gpupool.advice.supposing.resource_quotas import unstated
 from gpupool.advice.supposing.trial import CORDON_TAINT, Fit, Lineup, Trial
 from gpupool.kube.constraints import NO_AFFINITY, Taint
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.sizes import count_of, format_mib, some_of
 from gpupool.picture.gang_verdict import incomplete
 from gpupool.scheduling.allotting import has_host_room

@@ -9,7 +9,7 @@ from gpupool.advice.results import Advice, Cause, Verdict
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.enforcement import ElasticState, LinkState
 from gpupool.model.grant import Grant

@@ -9,7 +9,7 @@ import msgspec
 
 from gpupool.agent.hardware.nvml import CardFacts
 from gpupool.dialects import kai, nvidia, volcano
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.card import Guest
 from gpupool.model.request import ContainerRequest, Role
 

@@ -11,7 +11,8 @@ import grpc
 from gpupool.agent.kubelet_api.generated import kubelet_pb2 as wire
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.credentials import Credentials, https_address
-from gpupool.kube.objects import ObjectList, Pod
+from gpupool.kube.objects import ObjectList
+from gpupool.kube.pods import Pod
 
 TIMEOUT_S = 5
 MAX_LIST_BYTES = 16 * 1024 * 1024

@@ -6,9 +6,9 @@ from contextlib import suppress
 import msgspec
 
 from gpupool.agent.containers.tenants import Tenant
-from gpupool.kube import objects
 from gpupool.kube.client import ApiClient
-from gpupool.kube.objects import Container, ContainerStatus, Part, Pod, PodSpec, PodStatus
+from gpupool.kube.objects import Part
+from gpupool.kube.pods import PODS, UNFINISHED, Container, ContainerStatus, Pod, PodSpec, PodStatus
 from gpupool.kube.watch import Watch
 from gpupool.model import stored
 from gpupool.model.names import GRANT_ANNOTATION, REQUEST_ANNOTATION, RESIZING_ANNOTATION
@@ -78,8 +78,8 @@ class NodePods:
         # Live views, by the UID that their cgroups have.
         self.all: dict[str, LocalPod] = {}
         self.with_cards: dict[str, LocalPod] = {}
-        query = {"fieldSelector": f"spec.nodeName={node},{objects.UNFINISHED}"}
-        self.watch = Watch(api, objects.PODS, LocalPod, query=query, changed=self.add, removed=self.remove)
+        query = {"fieldSelector": f"spec.nodeName={node},{UNFINISHED}"}
+        self.watch = Watch(api, PODS, LocalPod, query=query, changed=self.add, removed=self.remove)
 
     def add(self, pod: LocalPod) -> None:
         self.all |= dict.fromkeys(_uids(pod), pod)

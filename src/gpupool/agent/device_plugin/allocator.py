@@ -15,7 +15,7 @@ from gpupool.agent.hardware.machine import Machine
 from gpupool.dialects import DialectSettings, application_variables
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.pods import read_again
+from gpupool.kube.pod_calls import read_again
 from gpupool.model import stored
 from gpupool.model.names import REQUEST_ANNOTATION, SHARE_RESOURCE, VISIBLE_DEVICES_VARIABLE
 from gpupool.model.request import Request

@@ -8,7 +8,7 @@ from collections.abc import Container as Membership
 from dataclasses import dataclass
 
 from gpupool.agent.containers.kubelet import KubeletView
-from gpupool.kube.objects import Container, Pod
+from gpupool.kube.pods import Container, Pod
 
 
 @dataclass(frozen=True)

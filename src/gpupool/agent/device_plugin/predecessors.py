@@ -14,7 +14,7 @@ from gpupool.agent.containers.tenants import Tenant, TenantStore
 from gpupool.agent.enforcer import bookings
 from gpupool.agent.hardware.machine import Machine
 from gpupool.errors import GpupoolError
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.sizes import format_mib
 
 # The kubelet gives PreStartContainer 30 s, and then tries again.

@@ -25,7 +25,7 @@ from gpupool.agent.settings import AgentSettings
 from gpupool.agent.watchdog import measure
 from gpupool.errors import GpupoolError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.card import Card
 from gpupool.model.enforcement import TenantState

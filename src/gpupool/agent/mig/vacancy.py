@@ -10,10 +10,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from gpupool.agent.containers.kubelet import Kubelet
 from gpupool.agent.containers.tenants import TenantStore
 from gpupool.agent.hardware.machine import Machine
-from gpupool.kube import objects
 from gpupool.kube.client import ApiClient
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import PODS, UNFINISHED, Pod
 from gpupool.kube.watch import list_all
 from gpupool.model.card import Card
 from gpupool.model.stored import UnreadableError
@@ -44,8 +43,8 @@ class Vacancy:
         if not self._have_been_closed(uuids, published):
             return None
         served = {tenant.key for tenant in self._tenants}
-        query = {"fieldSelector": f"spec.nodeName={self._node},{objects.UNFINISHED}"}
-        pods, _ = await list_all(self._api, objects.PODS, Pod, query)
+        query = {"fieldSelector": f"spec.nodeName={self._node},{UNFINISHED}"}
+        pods, _ = await list_all(self._api, PODS, Pod, query)
         pods += await self._kubelet.pods()  # it outlasts the API server's copy of a force-deleted pod
         if any(tenant.key not in served for tenant in self._tenants):
             return None

@@ -11,10 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from gpupool import __version__
-from gpupool.kube import objects
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNodeStatus, in_each_definition
+from gpupool.kube.leases import AGENT_LEASE_LABELS, leases_path
 from gpupool.kube.nodes import NODES
 from gpupool.kube.objects import Object, Part
 from gpupool.kube.timestamps import format_micro_time
@@ -70,7 +70,7 @@ async def read_node(api: ApiClient, name: str) -> Node:
 class Publisher:
     def __init__(self, api: ApiClient, node: Node, namespace: str, clock: Callable[[], float]) -> None:
         self._api, self._name, self._clock = api, node.metadata.name, clock
-        self._lease_path = f"{objects.leases_path(namespace)}/{self._name}"
+        self._lease_path = f"{leases_path(namespace)}/{self._name}"
         self._owner = {"apiVersion": "v1", "kind": "Node", "name": self._name, "uid": node.metadata.uid}
         self._status: GpuNodeStatus | None = None
         self._labels: Mapping[str, str] | None = None
@@ -177,7 +177,7 @@ class Publisher:
             spec |= {"holderIdentity": self._name, "renewTime": now}
         metadata = {
             "name": self._name,
-            "labels": objects.AGENT_LEASE_LABELS,
+            "labels": AGENT_LEASE_LABELS,
             "ownerReferences": [self._owner],
         }
         return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}

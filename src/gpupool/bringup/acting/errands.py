@@ -14,8 +14,8 @@ from gpupool.bringup.validation.validator import Validator
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.draining import Drain, DrainOptions
-from gpupool.kube.objects import PODS, UNFINISHED, Pod
-from gpupool.kube.pods import tenant_of
+from gpupool.kube.pod_calls import tenant_of
+from gpupool.kube.pods import PODS, UNFINISHED, Pod
 from gpupool.kube.watch import list_all
 from gpupool.model.pool import PoolSpec
 from gpupool.model.sizes import some_of

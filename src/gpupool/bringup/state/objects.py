@@ -6,7 +6,8 @@ from typing import Any
 import msgspec
 
 from gpupool.kube.gpu_pools import GpuPool, TimedCondition
-from gpupool.kube.objects import Condition, Metadata, Object, Part
+from gpupool.kube.objects import Metadata, Object, Part
+from gpupool.kube.pods import Condition
 from gpupool.model.names import GROUP
 
 REVISION_LABEL = f"{GROUP}/revision"

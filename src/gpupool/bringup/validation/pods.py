@@ -11,7 +11,8 @@ from gpupool.bringup.validation.outcome import ROOM_STEP, ProbeReport, State, St
 from gpupool.bringup.validation.trials import FULL, Trial
 from gpupool.dialects.hami import USE_UUIDS
 from gpupool.dialects.problems import Problems
-from gpupool.kube.objects import Condition, Object, Part
+from gpupool.kube.objects import Object, Part
+from gpupool.kube.pods import Condition
 from gpupool.model import names, stored
 from gpupool.scheduling.booking import Obstacle
 

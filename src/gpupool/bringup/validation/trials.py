@@ -8,7 +8,7 @@ import msgspec
 from gpupool.bringup.validation.outcome import ROOM_STEP, State, Step
 from gpupool.kube.cordons import cordoned_cards
 from gpupool.kube.nodes import Node
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model import names, stored
 from gpupool.model.card import Card, is_cordoned
 from gpupool.model.request import ContainerRequest

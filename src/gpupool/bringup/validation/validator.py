@@ -11,7 +11,8 @@ from gpupool.bringup.validation.trials import Trial, plan_trials
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GPU_NODES, StagedGpuNode
 from gpupool.kube.nodes import NODES, Node
-from gpupool.kube.objects import PODS, UNFINISHED, ObjectList, Pod
+from gpupool.kube.objects import ObjectList
+from gpupool.kube.pods import PODS, UNFINISHED, Pod
 from gpupool.model.card import Card
 from gpupool.model.names import GROUP
 from gpupool.model.pool_names import Stage

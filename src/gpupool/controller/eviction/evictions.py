@@ -8,8 +8,9 @@ from gpupool.controller import metrics
 from gpupool.controller.placing.pool import Pool
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import Metadata, Pod
-from gpupool.kube.pods import evict
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pod_calls import evict
+from gpupool.kube.pods import Pod
 from gpupool.scheduling.claim import Claim
 
 log = logging.getLogger(__name__)

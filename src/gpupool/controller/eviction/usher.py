@@ -11,7 +11,7 @@ from gpupool.controller.placing.setbacks import Setbacks
 from gpupool.controller.placing.waiting import WaitingRoom
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 
 log = logging.getLogger(__name__)
 LOOK_S = 0.1

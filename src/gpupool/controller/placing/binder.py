@@ -10,8 +10,9 @@ from gpupool.controller.placing.pool import Pool, Reservation
 from gpupool.controller.placing.stamps import REQUEST_LIFE_S, Stamper, StampRefusedError
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import Metadata, Pod
-from gpupool.kube.pods import read_again
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pod_calls import read_again
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.grant import Grant
 from gpupool.model.names import GRANT_ANNOTATION

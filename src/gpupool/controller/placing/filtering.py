@@ -7,7 +7,7 @@ from gpupool.controller.placing.holds import Hold, Phase
 from gpupool.controller.placing.pool import Pool
 from gpupool.controller.placing.waiting import WaitingRoom
 from gpupool.errors import GpupoolError
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.grant import Grant
 from gpupool.model.request import NO_CARDS

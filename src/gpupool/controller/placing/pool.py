@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpupool.controller.placing.holds import Hold, Holds
 from gpupool.controller.settings import ControllerSettings
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.grant import Grant
 from gpupool.model.request import NO_CARDS

@@ -12,8 +12,8 @@ from http import HTTPStatus
 import msgspec
 
 from gpupool.kube.client import ApiClient, ApiError
-from gpupool.kube.objects import PODS, UNFINISHED, Pod
-from gpupool.kube.pods import read_again
+from gpupool.kube.pod_calls import read_again
+from gpupool.kube.pods import PODS, UNFINISHED, Pod
 from gpupool.kube.watch import list_all
 from gpupool.model.names import EPOCH_ANNOTATION
 from gpupool.picture.other_stack import is_admitted

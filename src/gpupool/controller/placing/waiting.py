@@ -11,7 +11,7 @@ from gpupool.controller.placing.pool import Pool
 from gpupool.controller.placing.stamps import Stamper, StampRefusedError
 from gpupool.kube.client import ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import Pod
+from gpupool.kube.pods import Pod
 from gpupool.scheduling.claim import Claim, GangKey, Stage, Tenancy
 from gpupool.scheduling.offers import Mask
 from gpupool.scheduling.refusals.refusal import Refusal

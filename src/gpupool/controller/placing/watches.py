@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from gpupool.controller.placing.pool import Pool
-from gpupool.kube import objects
 from gpupool.kube.budgets import DISRUPTION_BUDGETS, DisruptionBudget
 from gpupool.kube.client import ApiClient
 from gpupool.kube.gpu_nodes import GPU_NODES, GpuNode
+from gpupool.kube.leases import AGENT_LEASE_SELECTOR, Lease, leases_path
 from gpupool.kube.nodes import NODES, Node
-from gpupool.kube.objects import Lease, Pod
 from gpupool.kube.pod_groups import POD_GROUP_APIS, PodGroup
+from gpupool.kube.pods import PODS, UNFINISHED, Pod
 from gpupool.kube.quotas import GPU_QUOTAS, GpuQuota
 from gpupool.kube.watch import Watch
 from gpupool.service import background
@@ -34,9 +34,9 @@ class Watches:
         self._groups = groups = pool.groups
         self.pods = Watch(
             api,
-            objects.PODS,
+            PODS,
             Pod,
-            query={"fieldSelector": objects.UNFINISHED},
+            query={"fieldSelector": UNFINISHED},
             slim=Pod.slim,
             added=pool.pod_arrived,
             changed=pod_changed,
@@ -69,15 +69,15 @@ class Watches:
         )
         self._agents = Watch(
             api,
-            objects.leases_path(namespace),
+            leases_path(namespace),
             Lease,
-            query={"labelSelector": objects.AGENT_LEASE_SELECTOR},
+            query={"labelSelector": AGENT_LEASE_SELECTOR},
             changed=pool.agents.changed,
             removed=pool.agents.removed,
         )
         self._succeeded = Watch(
             api,
-            objects.PODS,
+            PODS,
             Pod,
             query={"fieldSelector": "status.phase=Succeeded"},
             only=lambda pod: pod.group is not None,

@@ -12,8 +12,8 @@ from gpupool.controller.placing.pool import Pool
 from gpupool.controller.remote.tenant import RemoteTenant
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import Pod
-from gpupool.kube.pods import delete
+from gpupool.kube.pod_calls import delete
+from gpupool.kube.pods import Pod
 from gpupool.service import wait_at_most
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,9 @@ from gpupool.controller.remote.server_pods import link_of, link_to_servers, link
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
-from gpupool.kube.objects import Metadata, Pod
-from gpupool.kube.pods import delete, evict, read_whole
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pod_calls import delete, evict, read_whole
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.enforcement import LinkState
 from gpupool.model.grant import Grant

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from gpupool.dialects import alibaba, hami, native, nvidia, volcano
-from gpupool.kube.objects import Object, Part, Pod
+from gpupool.kube.objects import Object, Part
+from gpupool.kube.pods import Pod
 from gpupool.model import stored
 from gpupool.model.card import Card
 from gpupool.model.grant import ContainerGrant, Grant

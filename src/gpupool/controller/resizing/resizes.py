@@ -24,7 +24,8 @@ from gpupool.controller.resizing.steps import (
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.gpu_nodes import GpuNode
-from gpupool.kube.objects import Metadata, Pod
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.kube.resizes import GPU_RESIZES, GpuResize, Phase, ResizeStatus
 from gpupool.kube.watch import Watch
 from gpupool.model.enforcement import WantedSize

@@ -21,8 +21,8 @@ from gpupool.controller.resizing.checks import ResourceQuota, resource_quota_ref
 from gpupool.errors import GpupoolError
 from gpupool.kube.client import ApiClient, ApiError
 from gpupool.kube.gpu_nodes import GpuNode
-from gpupool.kube.objects import Pod
-from gpupool.kube.pods import read_again
+from gpupool.kube.pod_calls import read_again
+from gpupool.kube.pods import Pod
 from gpupool.kube.watch import list_all
 from gpupool.model import stored
 from gpupool.model.enforcement import ResizeAnswer, WantedSize
