@@ -1,6 +1,8 @@
 """The device plugin's socket, called as the kubelet calls it."""
 
 import asyncio
+from pathlib import Path
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -8,12 +10,68 @@ import pytest
 from gpupool.agent.containers.kubelet import open_channel
 from gpupool.agent.device_plugin import plugin
 from gpupool.service import background
+from tests.agent.device_manager import DeviceManager
+from tests.support.waiting import until
+
+GPU = "nvidia.com/gpu"
 
 
-def test_a_long_wait_before_a_start_is_explained_before_the_kubelet_gives_up(tmp_path_factory, monkeypatch):
+@pytest.fixture
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("p")  # short, as a socket's path must be
+
+
+@pytest.fixture
+def kubelet(folder):
+    manager = DeviceManager(folder)
+    yield manager
+    manager.stop()
+
+
+@pytest.fixture
+def served(folder):
+    served = plugin.DevicePlugin(GPU, folder, Mock(), None, list)
+    served.advertise({"card": True})
+    return served
+
+
+async def test_a_starting_kubelet_is_never_sent_to_a_socket_that_it_has_just_cleared(
+    kubelet, served, monkeypatch
+):
+    """It would dial for 10 s, and meanwhile fail each GPU pod that it admits."""
+    exists = Path.exists
+
+    def start_just_after_the_plugin_looks(path):
+        found = exists(path)
+        if path.name == "gpupool-gpu.sock":
+            monkeypatch.undo()
+            kubelet.start()
+        return found
+
+    monkeypatch.setattr(Path, "exists", start_just_after_the_plugin_looks)
+    async with background(served.run()):
+        await until(lambda: kubelet.healthy)
+    assert kubelet.registrations == [(GPU, True)]
+
+
+async def test_a_kubelet_that_dies_before_it_lists_the_devices_is_not_waited_for(
+    kubelet, served, monkeypatch
+):
+    monkeypatch.setattr(plugin, "CONNECT_S", 3600)
+    kubelet.lists_devices = False
+    kubelet.start()
+    async with background(served.run()):
+        await until(lambda: kubelet.registrations)
+        await asyncio.sleep(0.1)  # for the answer to arrive
+        kubelet.stop()
+        kubelet.lists_devices = True
+        kubelet.start()
+        assert await until(lambda: kubelet.healthy, 20) == {GPU: ["card"]}
+
+
+def test_a_long_wait_before_a_start_is_explained_before_the_kubelet_gives_up(folder, monkeypatch):
     assert plugin.BEFORE_START_S < 30
     monkeypatch.setattr(plugin, "BEFORE_START_S", 0.01)
-    folder = tmp_path_factory.mktemp("p")
     served = plugin.DevicePlugin("nvidia.com/gpu", folder, None, lambda _: asyncio.Event().wait(), list)
 
     async def start_container():

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import socket
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,8 @@ from gpupool.service import wait_at_most
 
 log = logging.getLogger(__name__)
 # A restarted kubelet fails the GPU pods that it admits before the plugin is back, so we look often.
-POLL_S = 0.05
+POLL_S = 0.005
+RETRY_S = 0.05
 # While it is connected there is no hurry: its end closes the connection.
 CONNECTED_POLL_S = 2
 CONNECT_S = 10
@@ -68,20 +71,28 @@ class DevicePlugin:
                 await server.stop(grace=None)
 
     async def _stay_registered(self) -> None:
-        """Returns when a starting kubelet has cleared the folder."""
-        last_error = None
-        while self._socket.exists():
-            if not self.connected.is_set():
+        """Returns when the socket is gone: a starting kubelet clears the folder."""
+        last_error, register_at = None, 0.0
+        while True:
+            # In this order, as it clears before it listens. Sent to a cleared socket, it would dial for 10 s.
+            awaited = not self.connected.is_set() and _is_listening(self._kubelet_socket)
+            if not self._socket.exists():
+                return
+            if awaited and time.monotonic() >= register_at:
                 try:
                     await self._register()
-                    await wait_at_most(self.connected, CONNECT_S)
-                    last_error = None
+                    last_error, register_at = None, time.monotonic() + CONNECT_S
                 except grpc.aio.AioRpcError as error:
                     if error.details() != last_error:
                         log.warning("registering %s with the kubelet: %s", self._resource, error.details())
-                    last_error = error.details()
-            self._disconnected.clear()
-            await wait_at_most(self._disconnected, CONNECTED_POLL_S if self.connected.is_set() else POLL_S)
+                    last_error, register_at = error.details(), time.monotonic() + RETRY_S
+            if self.connected.is_set():
+                await wait_at_most(self._disconnected, CONNECTED_POLL_S)
+            else:
+                await asyncio.sleep(POLL_S)
+            if self._disconnected.is_set():
+                self._disconnected.clear()
+                register_at = time.monotonic() + RETRY_S
 
     async def _register(self) -> None:
         registration = wire.Registration(
@@ -159,6 +170,12 @@ class DevicePlugin:
         except GpupoolError as error:
             await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         return wire.Empty()
+
+
+def _is_listening(path: Path) -> bool:
+    """A dead kubelet leaves its socket's file behind."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 def _serialize(message: Any) -> bytes:
