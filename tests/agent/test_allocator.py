@@ -46,3 +46,19 @@ def test_a_remote_tenant_has_no_device_nodes_to_lose():
     containers = [{"name": "main", "resources": {"limits": {SHARE_RESOURCE: "1"}}}]
     assert list(running_containers([local_pod(containers)], [], {}))
     assert not list(running_containers([local_pod(containers, granted=REMOTE)], [], {}))
+
+
+class ApiThatKnowsOfARejection:
+    async def get(self, path, _kind):
+        name = path.rpartition("/")[2]
+        return pod(name, status={"phase": "Failed"} if name == "rejected" else None)
+
+
+async def test_the_kubelet_is_steered_to_the_granted_card_though_it_still_lists_a_rejected_pod(tmp_path):
+    """Otherwise its books name another card. Once the granted one breaks, it fails each pod for the other."""
+    pods = pod("rejected", granted=grant("here-0", 1024)), pod("next", granted=grant("here-1", 1024))
+    kubelet, tenants = ForgetfulKubelet(*pods), TenantStore(tmp_path)
+    allocator = Allocator(
+        ApiThatKnowsOfARejection(), kubelet, None, tenants, None, None, None, DialectSettings()
+    )
+    assert await allocator.preferred(SHARE_RESOURCE, 1, ["here-0", "here-1"], []) == ["here-1"]

@@ -54,13 +54,14 @@ class Allocator:
     async def preferred(
         self, resource: str, count: int, available: Sequence[str], required: Sequence[str]
     ) -> list[str]:
-        """Steers the kubelet to the granted cards, so that tools which read its books see the truth."""
+        """Steers the kubelet to the granted cards, so that its count of healthy free ones is ours, and tools
+        which read its books see the truth."""
         try:
-            found = await self._candidates(resource, count)
-            grant = found[0].pod.grant() if len(found) == 1 else None
+            candidate = await self._identify(resource, count)
+            grant = candidate.pod.grant()
         except GpupoolError:
-            grant = None
-        container = grant.of(found[0].container) if grant else None
+            grant = None  # Allocate gives the reason
+        container = grant.of(candidate.container) if grant else None
         granted = [share.uuid for share in container.cards if share.uuid in available] if container else []
         return list(dict.fromkeys([*required, *granted, *available]))[:count]
 
