@@ -8,9 +8,10 @@ import grpc
 import pytest
 
 from gpupool.agent.containers.kubelet import open_channel
-from gpupool.agent.device_plugin import plugin
+from gpupool.agent.device_plugin import plugin, plugins
 from gpupool.service import background
 from tests.agent.device_manager import DeviceManager
+from tests.support.builders import cards
 from tests.support.waiting import until
 
 GPU = "nvidia.com/gpu"
@@ -67,6 +68,28 @@ async def test_a_kubelet_that_dies_before_it_lists_the_devices_is_not_waited_for
         kubelet.lists_devices = True
         kubelet.start()
         assert await until(lambda: kubelet.healthy, 20) == {GPU: ["card"]}
+
+
+async def test_a_resource_is_taken_back_once_the_plugin_that_displaced_it_has_left(
+    folder, kubelet, monkeypatch
+):
+    monkeypatch.setattr(plugins, "CHECK_OFFER_S", 0.05)
+    monkeypatch.setattr(plugin, "CONNECTED_POLL_S", 0.05)
+    all_served = plugins.DevicePlugins(
+        lambda resource: plugin.DevicePlugin(resource, folder, Mock(), None, list), bool, kubelet.offered
+    )
+    all_served.advertise(cards("here", 16000))
+    kubelet.start()
+    async with background(all_served.run()):
+        await until(lambda: len(kubelet.healthy) == 2)
+        kubelet.lose_to_a_plugin_that_then_leaves(GPU)
+        await until(lambda: kubelet.healthy[GPU], 20)
+        # No device is rightly offered where none is healthy.
+        before = list(kubelet.registrations)
+        all_served.advertise(cards("here", 16000, healthy=False))
+        await until(lambda: not kubelet.healthy[GPU])
+        await asyncio.sleep(0.3)
+    assert kubelet.registrations == before
 
 
 def test_a_long_wait_before_a_start_is_explained_before_the_kubelet_gives_up(folder, monkeypatch):

@@ -93,6 +93,7 @@ class NodeAgent:
                 resource, plugin_dir, self.allocator, self._before_start, self._look_again.set
             ),
             self._custody.advertises,
+            kubelet.offered,
         )
         vacancy = Vacancy(api, node.metadata.name, kubelet, machine, tenants)
         self._mig = MigManager(

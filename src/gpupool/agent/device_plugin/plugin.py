@@ -58,6 +58,14 @@ class DevicePlugin:
             self._health_by_id = dict(health_by_id)
             self._devices_changed.set()
 
+    @property
+    def offers_devices(self) -> bool:
+        return self.connected.is_set() and any(self._health_by_id.values())
+
+    def register_again(self) -> None:
+        log.warning("the kubelet has dropped %s, as when another plugin for it leaves", self._resource)
+        self._socket.unlink(missing_ok=True)
+
     async def run(self) -> None:
         while True:
             self._socket.unlink(missing_ok=True)

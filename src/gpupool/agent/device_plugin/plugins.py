@@ -1,17 +1,26 @@
 """The agent's device plugins: one for each resource. A MIG profile's starts when its instances appear."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 
 from gpupool.agent.device_plugin.plugin import DevicePlugin
 from gpupool.agent.mig.manager import resource_of
+from gpupool.kube.client import ApiError
 from gpupool.model.card import SLOTS_PER_CARD, Card
 from gpupool.model.names import DEVICE_RESOURCES, SHARE_RESOURCE
 
+CHECK_OFFER_S = 10
+
 
 class DevicePlugins:
-    def __init__(self, new_plugin: Callable[[str], DevicePlugin], advertises: Callable[[str], bool]) -> None:
-        self._new_plugin, self._advertises = new_plugin, advertises
+    def __init__(
+        self,
+        new_plugin: Callable[[str], DevicePlugin],
+        advertises: Callable[[str], bool],
+        offered: Callable[[], Awaitable[Mapping[str, Sequence[str]]]],
+    ) -> None:
+        self._new_plugin, self._advertises, self._offered = new_plugin, advertises, offered
         self._plugins = {each: new_plugin(each) for each in DEVICE_RESOURCES if advertises(each)}
         self._added = asyncio.Event()
         self._slots = 0
@@ -39,9 +48,24 @@ class DevicePlugins:
     async def run(self) -> None:
         running: set[str] = set()
         async with asyncio.TaskGroup() as group:
+            group.create_task(self._take_back_what_is_dropped())
             while True:
                 self._added.clear()
                 for resource in self._plugins.keys() - running:
                     running.add(resource)
                     group.create_task(self._plugins[resource].run())
                 await self._added.wait()
+
+    async def _take_back_what_is_dropped(self) -> None:
+        """The kubelet does not tell a plugin that another has displaced it, nor turn back to it when that one
+        leaves. One check is not believed: a new list of devices may be on its way."""
+        missed_before: set[str] = set()
+        while True:
+            await asyncio.sleep(CHECK_OFFER_S)
+            missed = set()
+            with suppress(ApiError):
+                offered = await self._offered()
+                missed = {key for key, each in self._plugins.items() if each.offers_devices} - offered.keys()
+            for resource in missed & missed_before:
+                self._plugins[resource].register_again()
+            missed_before = missed - missed_before
