@@ -3,6 +3,7 @@
 from gpupool.bringup.operands.pod_parts import Revision, daemon_set_name
 from gpupool.bringup.planning.discovery import discover
 from gpupool.bringup.planning.gpu_operator import rival_operand, yield_to_upgrade
+from gpupool.bringup.planning.other_stack import is_half_replaced, observe
 from gpupool.bringup.planning.supplies import HOST, Supplies, Supply
 from gpupool.bringup.planning.upgrade_steps import advance_upgrade, resume_agent
 from gpupool.bringup.planning.verdict import DEFERRED, LABEL_OF, Errand, Standing, Task, Verdict
@@ -18,11 +19,15 @@ OPEN = "true"
 
 
 def judge(view: NodeView, snapshot: Snapshot, supplies: Supplies) -> Verdict:
-    verdict = Verdict.unchanged(view)
-    if not snapshot.site.migration.gives_us(view.labels):
-        verdict.has_cards = view.report.card_count > 0
-        verdict.reach(Stage.OBSERVED, Standing("Observed", "another stack serves this node", done=True))
+    if snapshot.site.migration.gives_us(view.labels):
+        return _judge_own(view, snapshot, supplies)
+    if view.record.upgrade and is_half_replaced(verdict := _judge_own(view, snapshot, supplies)):
         return verdict
+    return observe(view)
+
+
+def _judge_own(view: NodeView, snapshot: Snapshot, supplies: Supplies) -> Verdict:
+    verdict = Verdict.unchanged(view)
     _adopt(verdict, snapshot)
     discovered = verdict.reach(Stage.DISCOVERY, discover(verdict, snapshot))
     if discovered and not verdict.has_cards:

@@ -8,6 +8,7 @@ from gpupool.model.pool_names import AGENT_LABEL, PAUSED, Stage
 
 # How long the agent, or the old driver, may take to leave.
 LEAVING_S = 300
+BEFORE_REMOVAL = (Step.WAITING, Step.DRAINING, Step.PAUSING)
 
 
 def begin_upgrade(verdict: Verdict, snapshot: Snapshot) -> None:
@@ -26,7 +27,7 @@ def advance_upgrade(verdict: Verdict, snapshot: Snapshot) -> bool:
     upgrade = verdict.record.upgrade
     if upgrade is None:
         return True
-    if upgrade.step in (Step.WAITING, Step.DRAINING, Step.PAUSING) and Stage.DRIVER not in verdict.outdated:
+    if upgrade.step in BEFORE_REMOVAL and Stage.DRIVER not in verdict.outdated:
         # Set back before anything was replaced.
         resume_agent(verdict)
         verdict.remember(upgrade=None)
