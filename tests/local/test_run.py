@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from gpupool.local.claims import agent_address, pool_name
-from gpupool.simulated_driver import SimulatedMachine, client
+from gpupool.simulated_driver import SimulatedMachine, client, inject_fault
 from tests.support.waiting import eventually
 
 GPUPOOL = [sys.executable, "-m", "gpupool"]
@@ -266,6 +266,23 @@ def test_wrong_use_gets_a_message(desk, arguments, status, expected):
 def test_a_folder_that_others_can_write_is_refused(desk, run_dir):
     run_dir.chmod(0o777)
     assert "writable by you alone" in desk.gpupool("run", "--", "true").stderr
+
+
+def test_a_card_in_exclusive_process_mode_takes_one_share_at_a_time(run_dir):
+    with SimulatedMachine(run_dir / "driver", "2xT4") as machine, Desk(machine) as desk:
+        for card in range(2):
+            inject_fault(run_dir / "driver", card, "exclusive")
+        outsider = desk.start(*holding(100))
+        assert outsider.stdout.readline() == "CUDA_SUCCESS\n"
+        first = desk.share()  # it has yet to open its card
+        refused = desk.gpupool("run", "--", *CLIENT, "vector-add")
+        assert (refused.returncode, refused.stdout) == (1, "")
+        assert "CardExclusive" in refused.stderr
+        assert "nvidia-smi -i 0,1 -c DEFAULT" in refused.stderr
+        waiting = desk.start(*GPUPOOL, "run", "--wait", "--", *CLIENT, "vector-add")
+        assert "waiting. CardExclusive" in waiting.stderr.readline()
+        first.stdin.close()
+        assert waiting.stdout.read() == "Test PASSED\n"
 
 
 def test_shares_that_book_a_whole_card_can_each_be_used_to_the_end(desk):

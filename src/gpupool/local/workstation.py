@@ -18,6 +18,7 @@ from gpupool.local import protocol
 from gpupool.local.claims import read_claims, read_elastic_claims
 from gpupool.local.elastic import survey
 from gpupool.local.lineage import ancestor_among
+from gpupool.model.card import Card
 from gpupool.model.enforcement import TenantState
 from gpupool.model.grant import CardShare, ContainerGrant, Grant
 from gpupool.model.request import Request
@@ -87,14 +88,11 @@ class Workstation:
 
         self._uses = measure(self.machine, owner_of)
         self._states = self._watchdog.inspect([s.tenant for s in self.sessions if s.tenant], self._uses)
-        self._ledger = Ledger()
         cards = tuple(
             self.machine.card(uuid, self._unaccounted_mib(uuid, detached)) for uuid in self.machine.facts
         )
-        self._ledger.set_cards(self._name, cards)
+        self._ledger = self._with_shares(cards)
         self._arbiter.observe(survey(self._pool, began_at, cards, self._tenants, elastic, self._uses))
-        for tenant in self._tenants:
-            self._ledger.hold(tenant.uid, Grant(node=self._name, containers=(tenant.grant,)))
 
     def require_own(self, session: Session, share_id: str) -> None:
         """Anyone can list the shares' names, and the watchdog's verdict goes by them."""
@@ -103,15 +101,36 @@ class Workstation:
                 raise GpupoolError(f"the share {share_id} is another user's.")
 
     def grant(self, request: Request) -> protocol.Granted | protocol.Refused:
-        if grant := fit_on_node(self._ledger, request, self._name, SETTINGS):
-            return protocol.Granted(grant.containers[0].cards, self.machine.driver.version, request.elastic)
-        empty = Ledger()
         cards = self._ledger.cards(self._name)
+        taken = [card for card in cards if card.exclusive and self._is_in_use(card.uuid)]
+        open_cards = self._with_shares(tuple(card for card in cards if card not in taken))
+        if grant := fit_on_node(open_cards, request, self._name, SETTINGS):
+            return protocol.Granted(grant.containers[0].cards, self.machine.driver.version, request.elastic)
+        if taken and fit_on_node(self._ledger, request, self._name, SETTINGS):
+            indexes = ",".join(str(card.index) for card in taken)
+            return protocol.Refused(
+                "CardExclusive: it fits only on a card that is in use and in exclusive-process compute mode. "
+                f"To share such cards, run `nvidia-smi -i {indexes} -c DEFAULT` as root.",
+                may_fit_later=True,
+            )
+        empty = Ledger()
         empty.set_cards(
             self._name, tuple(msgspec.structs.replace(c, unaccounted_mib=0, healthy=True) for c in cards)
         )
         refusal = explain(self._ledger, request, [self._name], {}, SETTINGS)
         return protocol.Refused(str(refusal), fit_on_node(empty, request, self._name, SETTINGS) is not None)
+
+    def _with_shares(self, cards: tuple[Card, ...]) -> Ledger:
+        ledger = Ledger()
+        ledger.set_cards(self._name, cards)
+        for tenant in self._tenants:
+            ledger.hold(tenant.uid, Grant(node=self._name, containers=(tenant.grant,)))
+        return ledger
+
+    def _is_in_use(self, uuid: str) -> bool:
+        reading = self.machine.readings[uuid]
+        computing = reading.memory_by_pid.keys() - reading.drawing_pids
+        return bool(computing) or any(tenant.grant.memory_mib_on(uuid) for tenant in self._tenants)
 
     def update_for(self, tenant: Tenant) -> protocol.Update:
         standings, elastic = self._arbiter.standings, tenant.grant.elastic
