@@ -4,6 +4,7 @@ import pytest
 
 from gpupool.agent.containers.kubelet import KubeletView
 from gpupool.agent.containers.tenants import TenantStore
+from gpupool.agent.device_plugin import allocator as allocating
 from gpupool.agent.device_plugin.allocator import Allocator
 from gpupool.agent.devices.access import running_containers
 from gpupool.agent.devices.delivery import Edits
@@ -62,3 +63,13 @@ async def test_the_kubelet_is_steered_to_the_granted_card_though_it_still_lists_
         ApiThatKnowsOfARejection(), kubelet, None, tenants, None, None, None, DialectSettings()
     )
     assert await allocator.preferred(SHARE_RESOURCE, 1, ["here-0", "here-1"], []) == ["here-1"]
+
+
+async def test_between_two_pods_that_could_be_asking_it_refuses_and_does_not_guess(tmp_path, monkeypatch):
+    monkeypatch.setattr(allocating, "IDENTIFY_S", 0)
+    kubelet, tenants = ForgetfulKubelet(pod("one", granted=REMOTE), pod("two")), TenantStore(tmp_path)
+    allocator = Allocator(
+        ApiThatKnowsOfARejection(), kubelet, None, tenants, None, None, None, DialectSettings()
+    )
+    with pytest.raises(GpupoolError, match=r"UnknownPod: .* team/one .* or team/two"):
+        await allocator.allocate(SHARE_RESOURCE, ["slot-0"])
