@@ -1,9 +1,12 @@
+import subprocess
+import sys
+
 import pytest
 
 from gpupool.agent.containers.processes import unified_cgroup
 from gpupool.agent.containers.tenants import Tenant, TenantStore
 from gpupool.agent.settings import WatchdogSettings
-from gpupool.agent.watchdog import Use, Watchdog
+from gpupool.agent.watchdog import MAX_MAPS_BYTES, Use, Watchdog, memory_maps
 from gpupool.model.grant import CardShare
 from gpupool.scheduling.booking import Booking
 from gpupool.scheduling.compute import with_compute_cap
@@ -25,6 +28,25 @@ def test_an_overrun_is_reported_once_it_has_lasted_and_until_it_ends():
     message = "holds 1101 MiB on a-0, where its Grant is 1000 MiB"
     timeline = [(0, {"a-0": 1101}), (4, {"a-0": 2000}), (5, {"a-0": 3000}), (6, {"a-0": 1100})]
     assert verdicts(*timeline) == [None, None, message, None]
+
+
+MAPS_OFTEN = """
+import ctypes, os, sys
+for _ in range(15):
+    os.mkdir("x" * 250), os.chdir("x" * 250)
+mmap, file = ctypes.CDLL(None).mmap, os.open("file", os.O_CREAT | os.O_RDONLY)
+for _ in range(5000):
+    mmap(None, ctypes.c_size_t(4096), 1, 2, file, ctypes.c_long(0))
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_a_process_cannot_fill_the_agents_memory_with_its_list_of_mappings(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", MAPS_OFTEN], cwd=tmp_path, **pipes) as tenant:
+        tenant.stdout.readline()
+        assert len(memory_maps(tenant.pid)) == MAX_MAPS_BYTES
 
 
 def test_spikes_do_not_add_up():

@@ -9,7 +9,11 @@ from gpupool.agent.containers.tenants import Key, Tenant
 from gpupool.agent.hardware.machine import Machine
 from gpupool.agent.settings import WatchdogSettings
 from gpupool.model.enforcement import Layer, TenantState
+from gpupool.model.sizes import MIB
 from gpupool.shim import is_loaded_in
+
+# Over 100,000 ordinary mappings. With long file names, a process can make its list hundreds of MiB.
+MAX_MAPS_BYTES = 16 * MIB
 
 
 @dataclass
@@ -75,6 +79,7 @@ class Watchdog:
 def memory_maps(pid: int) -> str | None:
     """None for a process that has ended, or that another user owns."""
     try:
-        return Path(f"/proc/{pid}/maps").read_text(errors="replace") or None
+        with Path(f"/proc/{pid}/maps").open("rb") as file:
+            return file.read(MAX_MAPS_BYTES).decode(errors="replace") or None
     except OSError:
         return None
