@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
-from gpupool.kube.objects import Object, Part
+from gpupool.kube.objects import Metadata, Object, Part
 from gpupool.kube.pods import Condition
 from gpupool.model import names
 from gpupool.model.card import Card
@@ -37,6 +37,12 @@ class GpuNodeStatus(Part, frozen=True):
 
 class GpuNode(Object, frozen=True):
     status: GpuNodeStatus = GpuNodeStatus()
+
+    @classmethod
+    def in_place_of_unreadable(cls, metadata: Metadata, cause: str) -> Self:
+        """With no cards, so that one node's agent closes only that node."""
+        message = f"this release cannot read its report: {cause}. Run the same release on the node."
+        return cls(metadata, msgspec.structs.replace(cls().status, message=message))
 
 
 class StagedStatus(GpuNodeStatus, frozen=True):

@@ -1,8 +1,9 @@
 """Leases: each agent's sign of life, and the leader's."""
 
 from datetime import datetime
+from typing import Self
 
-from gpupool.kube.objects import Object, Part, selector_of
+from gpupool.kube.objects import Metadata, Object, Part, selector_of
 from gpupool.model import names
 
 AGENT_LEASE_LABELS = names.NAME_LABELS | {names.COMPONENT_LABEL: "agent"}
@@ -21,3 +22,8 @@ class LeaseSpec(Part, frozen=True):
 
 class Lease(Object, frozen=True):
     spec: LeaseSpec = LeaseSpec()
+
+    @classmethod
+    def in_place_of_unreadable(cls, metadata: Metadata, _cause: str) -> Self:
+        """Held by nobody. The API server takes the year 0, for one."""
+        return cls(metadata)

@@ -1,7 +1,7 @@
 """What all Kubernetes objects have. Each kind keeps only the fields that gpupool reads, to decode cheaply."""
 
 from collections.abc import Mapping
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import msgspec
 
@@ -48,6 +48,11 @@ NO_ENTRIES: dict[str, str] = {}
 
 class Object(Part, frozen=True):
     metadata: Metadata = Metadata()
+
+    @classmethod
+    def in_place_of_unreadable(cls, _metadata: Metadata, _cause: str) -> Self | None:
+        """What lists and watches take for one that does not decode. With None, they fail."""
+        return None
 
 
 ObjectT = TypeVar("ObjectT", bound=Object)

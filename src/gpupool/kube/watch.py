@@ -10,7 +10,7 @@ from typing import Generic
 import msgspec
 
 from gpupool.kube.client import TIMEOUT_S, ApiClient, ApiError, Status
-from gpupool.kube.objects import Object, ObjectList, ObjectT
+from gpupool.kube.objects import ListMetadata, Object, ObjectList, ObjectT
 
 log = logging.getLogger(__name__)
 PAGE_SIZE = 1000
@@ -19,11 +19,38 @@ SEND_S = 0.002
 # Short, because a silently dead connection is only noticed when this runs out.
 WATCH_S = 60
 MAX_RETRY_S = 5.0
+MAX_CAUSE = 300
 
 
 class _Event(msgspec.Struct):
     type: str
     object: msgspec.Raw
+
+
+class _RawList(msgspec.Struct):
+    metadata: ListMetadata = ListMetadata()
+    items: list[msgspec.Raw] | None = None
+
+
+def _decode(raw: msgspec.Raw, kind: type[ObjectT]) -> ObjectT:
+    try:
+        return msgspec.json.decode(raw, type=kind)
+    except msgspec.ValidationError as error:
+        metadata, cause = msgspec.json.decode(raw, type=Object).metadata, str(error)[-MAX_CAUSE:]
+        if (stand_in := kind.in_place_of_unreadable(metadata, cause)) is None:
+            raise
+        log.warning("cannot read the %s %s: %s", kind.__name__, metadata.name, cause)
+        return stand_in
+
+
+async def _page(
+    api: ApiClient, path: str, kind: type[ObjectT], query: Mapping[str, str]
+) -> ObjectList[ObjectT]:
+    try:
+        return await api.get(path, ObjectList[kind], query)  # type: ignore[valid-type]
+    except msgspec.ValidationError:
+        page = await api.get(path, _RawList, query)
+        return ObjectList(page.metadata, [_decode(each, kind) for each in page.items or ()])
 
 
 async def list_all(
@@ -41,7 +68,7 @@ async def _pages(
 
     def ask(**paging: str) -> asyncio.Task[ObjectList[ObjectT]]:
         paged = {**query, "limit": str(PAGE_SIZE), **paging}
-        return asyncio.create_task(api.get(path, ObjectList[kind], paged))  # type: ignore[valid-type]
+        return asyncio.create_task(_page(api, path, kind, paged))
 
     coming = ask()
     try:
@@ -136,7 +163,7 @@ class Watch(Generic[ObjectT]):
             if event.type == "BOOKMARK":
                 self._version = msgspec.json.decode(event.object, type=Object).metadata.resource_version
                 continue
-            item = msgspec.json.decode(event.object, type=self._kind)
+            item = _decode(event.object, self._kind)
             if event.type != "DELETED":
                 self._update(item)
             elif known := self.objects.pop(item.metadata.uid, None):

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from enum import StrEnum
+from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, UnsetType
@@ -44,7 +45,7 @@ class Guest(msgspec.Struct, frozen=True, kw_only=True, rename="camel", omit_defa
     pod_uid: str = msgspec.field(name="podUID")
     container: str
     memory_mib: int = msgspec.field(name="memoryMiB")
-    compute_percent: int | None = None
+    compute_percent: Annotated[int, msgspec.Meta(ge=0)] | None = None
     whole: bool = False
     # Why it is counted as more than it may have been promised.
     doubt: str | None = None
@@ -105,7 +106,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     outsiders: tuple[Outsider, ...] = ()
     numa_node: int | None = None
     # The link to each card of the node, by index, as `nvidia-smi topo -m` names it. Empty where unknown.
-    links: tuple[str, ...] = ()
+    links: tuple[Annotated[str, msgspec.Meta(max_length=8)], ...] = ()
     healthy: bool = True
     unhealthy_reason: str | None = None
     # It takes no new pods. That says nothing of its health.

@@ -1,7 +1,7 @@
 """The Kubernetes objects that the reconciler reads, cut down to what it needs."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -87,6 +87,10 @@ class Report(Part, frozen=True):
 
 class GpuNode(Object, frozen=True):
     status: Report = Report()
+
+    @classmethod
+    def in_place_of_unreadable(cls, metadata: Metadata, cause: str) -> Self:
+        return cls(metadata, Report(message=f"its report cannot be read: {cause}"))
 
 
 class Ending(Part, frozen=True):
