@@ -14,9 +14,10 @@ from gpupool.assets import native_dir
 from gpupool.errors import GpupoolError
 from gpupool.files import write_atomically
 from gpupool.simulated_driver import mig
-from gpupool.simulated_driver.cards import CardModel, InstalledCard, install_cards
+from gpupool.simulated_driver.cards import InstalledCard, install_cards
 from gpupool.simulated_driver.cdi import cdi_spec
 from gpupool.simulated_driver.connection import SOCKET
+from gpupool.simulated_driver.models import CardModel
 
 
 class Release(msgspec.Struct, frozen=True):

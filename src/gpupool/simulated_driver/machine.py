@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Self
 
 from gpupool.errors import GpupoolError
-from gpupool.simulated_driver.cards import CardModel, install_cards, parse_cards
+from gpupool.simulated_driver.cards import install_cards, parse_cards
 from gpupool.simulated_driver.connection import is_running
 from gpupool.simulated_driver.faults import inject_fault
 from gpupool.simulated_driver.layout import DRIVER_VERSION, LIBRARY_DIR, install_driver
+from gpupool.simulated_driver.models import CardModel
 
 START_TIMEOUT_S = 60
 STOP_TIMEOUT_S = 5
