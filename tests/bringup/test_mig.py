@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.bringup.pool import change_pool, labels_of, node_status
-from tests.cluster.driving import AGENT, container, granted_cards, memory, on_node, pod
+from tests.cluster.driving import container, granted_cards, memory, on_node, pod
 from tests.cluster.strangers import agent_page
 from tests.support.waiting import eventually
 
@@ -81,7 +81,7 @@ def test_a_pod_runs_on_an_instance_and_the_card_is_reshaped_after_it_leaves(clus
     wait_for_labels(cluster, node, {"mig.config.state": "pending"})
     assert cluster.running("single", "mixed")
 
-    cluster.killer(AGENT, "gpupool agent", f"--field-selector=spec.nodeName={node}")()
+    cluster.agent_killer(node)()
     cluster.kubectl("delete", "pod", "single", "mixed", "--wait=false")
     pods = cluster.running("share")
     assert [uuid[:4] for uuid in granted_cards(pods["share"])] == ["GPU-"]

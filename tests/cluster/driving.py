@@ -186,6 +186,22 @@ class Cluster:
         (pid,) = [line.split()[0] for line in lines if command in line]
         return lambda: self.run("kill", "-KILL", pid, node=node)
 
+    def agent_killer(self, node):
+        return self.killer(AGENT, "gpupool agent", f"--field-selector=spec.nodeName={node}")
+
+    def restart_agent(self, node):
+        """Kills it, and returns when it is ready again."""
+
+        def agent():
+            (found,) = self.api.items(
+                "pods", SYSTEM, labelSelector=AGENT, fieldSelector=f"spec.nodeName={node}"
+            )
+            return found["status"]["containerStatuses"][0]
+
+        before = agent()["restartCount"]
+        self.agent_killer(node)()
+        eventually(lambda: (status := agent())["restartCount"] > before and status["ready"])
+
     def scale_controller(self, replicas):
         self.kubectl("scale", "deployment/gpupool-controller", f"--replicas={replicas}", namespace=SYSTEM)
         eventually(lambda: len(self.api.items("pods", SYSTEM, labelSelector=CONTROLLER)) == replicas)

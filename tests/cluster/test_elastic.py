@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.driving import AGENT, container, memory, pod
+from tests.cluster.driving import container, memory, pod
 from tests.cluster.strangers import agent_page
 from tests.shim.harness import PROGRAMS
 from tests.support.waiting import eventually
@@ -93,7 +93,7 @@ def test_three_tenants_take_turns_on_one_card_with_the_controller_down(cluster, 
     assert [each["pod"] for each in usage["tenants"] if each["state"] != "parked"] == ["c"]
     assert usage["memory_used_mib"] < 9600
 
-    kill_agent = cluster.killer(AGENT, "gpupool agent", "--field-selector=spec.nodeName=node1")
+    kill_agent = cluster.agent_killer("node1")
     cluster.scale_controller(0)
     try:
         assert notebooks.ask("a").answer("a")

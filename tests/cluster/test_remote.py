@@ -7,7 +7,7 @@ import pytest
 
 from gpupool.remote.containers import certificate_of
 from gpupool.remote.names import SERVER_PORT, TUNNEL_CONTAINER
-from tests.cluster.driving import AGENT, CONTROLLER, SYSTEM, cards_in, grant_of
+from tests.cluster.driving import CONTROLLER, SYSTEM, cards_in, grant_of
 from tests.cluster.remote import attach, link_cut, links, node_lost, printed, remote_pod, servers_of
 from tests.support.waiting import eventually
 
@@ -40,18 +40,6 @@ def listening_ports(cluster, server):
     return {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
 
 
-def restart_agent(cluster, node):
-    def agent():
-        (found,) = cluster.api.items(
-            "pods", SYSTEM, labelSelector=AGENT, fieldSelector=f"spec.nodeName={node}"
-        )
-        return found["status"]["containerStatuses"][0]
-
-    before = agent()["restartCount"]
-    cluster.killer(AGENT, "gpupool agent", f"--field-selector=spec.nodeName={node}")()
-    eventually(lambda: (status := agent())["restartCount"] > before and status["ready"])
-
-
 def test_a_pod_with_no_card_of_its_own_uses_two_nodes_and_is_their_servers_only_client(cluster):
     cluster.kubectl("label", "namespace", cluster.namespace, "pod-security.kubernetes.io/enforce=restricted")
     cluster.apply(remote_pod("far", cards=5, securityContext=RESTRICTED))
@@ -79,7 +67,7 @@ def test_a_pod_with_no_card_of_its_own_uses_two_nodes_and_is_their_servers_only_
     assert set(answers.values()) == {"refused"}
     assert listening_ports(cluster, servers["node1"]) == {SERVER_PORT}
 
-    restart_agent(cluster, "node1")
+    cluster.restart_agent("node1")
     assert cluster.exec("far", "cuda-client", "alloc", "2049", check=False).stdout == too_much.stdout
     assert "cuda-client work" in cluster.exec("far", "ps").stdout
     assert cluster.logs("far").endswith("Test PASSED\n")
