@@ -3,6 +3,8 @@
 import json
 import os
 import platform
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -68,6 +70,25 @@ def test_an_unsuitable_host_is_told_at_once(run, monkeypatch, tmp_path, module, 
     assert result.exit_code == 1
     assert [words for words in advice if words not in result.stderr] == []
     assert not (tmp_path / "state").exists()
+
+
+@pytest.mark.parametrize("start", [["./tool.py"], [sys.executable, "-m", "tool"]])
+def test_commands_to_type_next_repeat_how_the_program_was_started(start, tmp_path):
+    (tool := tmp_path / "tool.py").write_text(
+        f"#!{sys.executable}\n"
+        "import os\n"
+        "from gpupool.sandbox import host\n"
+        "print(host.as_typed('sandbox down'))\n"
+        "os.geteuid = lambda: 1000\n"
+        "host.require_root()\n"
+    )
+    tool.chmod(0o755)
+    variables = os.environ | {"SUDO_USER": "ada"}
+    result = subprocess.run(
+        [*start, "up", "a b"], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert result.stdout == f"sudo {' '.join(start)} sandbox down\n"
+    assert f"Run `sudo {' '.join(start)} up 'a b'`." in result.stderr
 
 
 def test_a_default_docker_container_lacks_capabilities():

@@ -8,6 +8,7 @@ from gpupool import assets
 from gpupool.cli.sandbox import show_portal, timed_progress
 from gpupool.errors import GpupoolError
 from gpupool.sandbox import Sandbox
+from gpupool.sandbox.host import as_typed
 
 START_TIMEOUT_S = 180
 SHOWN_POD = "native"
@@ -39,8 +40,8 @@ def command() -> None:
     show_portal(sandbox)
     click.echo(
         "\nThe cluster is still up. Try:\n"
-        f"  {sys.argv[0]} sandbox exec -- kubectl get pods -o wide\n"
-        f"  {sys.argv[0]} sandbox down"
+        f"  {as_typed('sandbox exec -- kubectl get pods -o wide')}\n"
+        f"  {as_typed('sandbox down')}"
     )
 
 

@@ -10,6 +10,7 @@ import click
 
 from gpupool.errors import GpupoolError
 from gpupool.sandbox import Sandbox
+from gpupool.sandbox.host import as_typed
 from gpupool.sandbox.plan import DEFAULT_GPUS, DEFAULT_NODES, MOST_NODES, make_plan
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -106,7 +107,8 @@ def up(
     Sandbox().up(
         nodes, gpus, nvidia_smi, values, not no_install, progress, *drivers, remote_engine=remote_engine
     )
-    progress("Ready. Try `gpupool sandbox exec -- kubectl get nodes`; stop it with `gpupool sandbox down`.")
+    nodes, down = as_typed("sandbox exec -- kubectl get nodes"), as_typed("sandbox down")
+    progress(f"Ready. Try `{nodes}`; stop it with `{down}`.")
 
 
 @command.command()

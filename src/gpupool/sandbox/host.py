@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shlex
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -46,10 +47,23 @@ def require_root() -> None:
             "Run gpupool in a Linux VM (Lima, Multipass or WSL 2, for example)."
         )
     if os.geteuid() != 0:
+        again = shlex.join([*_this_program(), *sys.argv[1:]])
         raise GpupoolError(
-            "the sandbox needs root, to make namespaces and cgroups. "
-            f"Run it as `sudo {sys.executable} -m gpupool ...`.\n{WITHOUT_ROOT}"
+            f"the sandbox needs root, to make namespaces and cgroups. Run `sudo {again}`.\n{WITHOUT_ROOT}"
         )
+
+
+def as_typed(arguments: str) -> str:
+    """A command of this program, as its user would have to type it."""
+    sudo = ["sudo"] if "SUDO_USER" in os.environ else []
+    return f"{shlex.join([*sudo, *_this_program()])} {arguments}"
+
+
+def _this_program() -> list[str]:
+    """By its path, since sudo's PATH has no virtual environment."""
+    started_by = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    is_script = started_by == sys.argv[:1] and os.access(sys.argv[0], os.X_OK)
+    return started_by if is_script else [sys.executable, *started_by]
 
 
 def require_suitable_host() -> None:
