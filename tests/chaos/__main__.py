@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import click
+import msgspec
 
 from gpupool.errors import GpupoolError
 from gpupool.sandbox import Sandbox
@@ -44,6 +45,7 @@ def main(seed, faults, pods, out):
             run.go()
             result = report.verdict(run, sandbox.state.logs)
             (out / "result.json").write_text(json.dumps(result, indent=1))
+            (out / "record.json").write_bytes(msgspec.json.encode(run.record))
             print(f"\n{report.summary(result)}\n\nThe details are in {out / 'result.json'}")
             passed = result["ok"]
         except GpupoolError as error:

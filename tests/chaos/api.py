@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from contextlib import suppress
+from datetime import datetime
 
 from gpupool.sandbox.cluster.api import Api
 from gpupool.sandbox.cluster.network import API_PORT, CONTROL_ADDRESS, open_network
@@ -134,6 +135,9 @@ def advance(life, pod, now, gone=False):
         life.evicted = now
     if life.deleted is None and (gone or "deletionTimestamp" in metadata):
         life.deleted = now
+        if due := metadata.get("deletionTimestamp"):
+            left_s = datetime.fromisoformat(due).timestamp() - time.time()
+            life.asked_to_go = now + left_s - metadata.get("deletionGracePeriodSeconds", 0)
     if life.deleted is None and life.failed is None and status["phase"] == "Failed":
         life.failed, life.last_status = now, describe(pod)
         if "reason" in status:

@@ -23,6 +23,7 @@ HTTPS_PORT = 443
 REFUSAL = re.compile(
     r'^I(\d{4} \S+) .*"Pod admission denied" podUID="(\S+)" \S+ reason="(\S+)" message="(.*)"$', re.MULTILINE
 )
+REGISTRATION = re.compile(r'^I(\d{4} \S+) .*"Got registration request from device plugin', re.MULTILINE)
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
@@ -31,6 +32,7 @@ class Node:
         self.name, self._machine = name, Machine(sandbox.state, name)
         self.root = Path(f"/proc/{self._machine.init_pid()}/root")
         self._specs, self._driver, self._lock = {}, None, threading.Lock()
+        self._journal, self._journal_bytes = [], 0
 
     def start(self, nvml):
         programs.install(self.root, nvml)
@@ -90,13 +92,16 @@ class Node:
         return [path.name for path in (self.root / "var/lib/gpupool/tenants").glob("*")]
 
     def journal(self):
-        text = (self.root / programs.JOURNAL_FOLDER.lstrip("/") / "tenants").read_text()
-        lines = (line.split(maxsplit=4) for line in text.split("\n")[:-1])
-        return [Entry(float(at), *rest) for at, *rest in lines]
+        with self._lock, (self.root / programs.JOURNAL_FOLDER.lstrip("/") / "tenants").open("rb") as file:
+            file.seek(self._journal_bytes)
+            for line in file.read().split(b"\n")[:-1]:
+                at, *rest = line.decode().split(maxsplit=4)
+                self._journal.append(Entry(float(at), *rest))
+                self._journal_bytes += len(line) + 1
+            return list(self._journal)
 
-    def refusals(self):
-        """When and why the kubelet refused pods, by UID. The status of one that was running may never say."""
-        return dict(refusals_in((self._machine.logs / "kubelet.log").read_text(errors="replace")))
+    def kubelet_log(self):
+        return (self._machine.logs / "kubelet.log").read_text(errors="replace")
 
     def _proc(self, pid):
         return self.root / "proc" / str(pid)
@@ -168,10 +173,20 @@ class Node:
 
 
 def refusals_in(log):
+    """When and why the kubelet refused pods, by UID. The status of one that was running may never say."""
+    return {uid: (_when(at), f"{reason}: {message}") for at, uid, reason, message in REFUSAL.findall(log)}
+
+
+def registrations_in(log):
+    return [_when(at) for at in REGISTRATION.findall(log)]
+
+
+def _when(stamp):
+    """The kubelet's stamps have no year."""
     now = datetime.now(UTC)
-    for moment, uid, reason, message in REFUSAL.findall(log):
-        at = datetime.strptime(f"{now.year}{moment}Z", "%Y%m%d %H:%M:%S.%f%z")
-        yield uid, (time.monotonic() - (now - at).total_seconds(), f"{reason}: {message}")
+    year = now.year - (int(stamp[:2]) > now.month)
+    at = datetime.strptime(f"{year}{stamp}Z", "%Y%m%d %H:%M:%S.%f%z")
+    return time.monotonic() - (now - at).total_seconds()
 
 
 def _with_devices(container, devices):

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import asdict
 
 from tests.chaos.checks import disturbance, growth
+from tests.chaos.checks.facts import Finding
 
 CHECKS = {
     "overbooked": "No card overbooked",
@@ -18,15 +19,16 @@ MOST_SHOWN = 10
 
 
 def verdict(run, logs):
-    lives, watcher = run.lives, run.watcher
-    started = {entry.pod_uid for entry in run.journal if entry.event == "started"}
-    upsets = sorted(disturbance.upsets(lives, run.journal, run.faults), key=lambda each: each.at)
+    lives, watcher = run.record.lives, run.watcher
+    started = {entry.pod_uid for entry in run.record.journal if entry.event == "started"}
+    upsets = sorted(disturbance.upsets(run.record), key=lambda each: each.at)
     trends = list(growth.trends(watcher.samples))
     own_logs = "".join(
         path.read_text(errors="replace") for path in logs.glob("*/pods/gpupool-system_*/*/*.log")
     )
     expired = sum("watching" in line and "too old resource version" in line for line in own_logs.splitlines())
     watcher.report([*disturbance.disturbed(upsets, run.began), *growth.growing(trends, len(started))])
+    watcher.report([*disturbance.overruns(own_logs), *_blindness(started, watcher.seen)])
     findings = list(watcher.findings.values())
     return {
         "ok": not findings,
@@ -84,6 +86,12 @@ def summary(result):
         f"  {e['name']}: {e['first_mib']} and {e['last_mib']} MiB, {e['pods']} pods" for e in result["memory"]
     ]
     return "\n".join(lines)
+
+
+def _blindness(started, examined):
+    """A pod may start and end between two looks, but not most."""
+    if len(started & examined) < len(started) / 2:
+        yield Finding("run", "the checker", f"saw only {len(started & examined)} of {len(started)} pods")
 
 
 def _since(run, at):

@@ -1,5 +1,6 @@
 """One run: settle the residents, churn under faults, let things come to rest, empty the pool and fill it."""
 
+import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,9 @@ from tests.chaos import faults, workloads
 from tests.chaos.api import NAMESPACE, PODS, PatientApi, Pods
 from tests.chaos.checks import ending
 from tests.chaos.checks.disturbance import disturbed, upsets, with_refusals
-from tests.chaos.checks.facts import Finding
+from tests.chaos.checks.facts import Finding, Record
 from tests.chaos.churn import Churn
-from tests.chaos.nodes import Node
+from tests.chaos.nodes import Node, refusals_in, registrations_in
 from tests.chaos.watcher import Watcher
 
 INSTANCES = 4
@@ -35,6 +36,7 @@ class Run:
         self.faults, self.waiting_at_rest, self.running_at_rest = [], 0, 0
         self.idle_before = self.idle_after = ()
         self._threads, self.cut_short = [], False
+        self._emptied = math.inf
 
     def say(self, text):
         print(f"{time.monotonic() - self.began:6.0f} s  {text}", flush=True)
@@ -61,7 +63,7 @@ class Run:
                 self._come_to_rest()
                 self._empty()
                 self._fill()
-            self.journal, self.lives = self.watcher.journal(), self._read_lives()
+            self.record = self._read_record()
 
     def _prepare(self):
         self._insist(
@@ -140,23 +142,27 @@ class Run:
 
     def _report_disturbances(self):
         """Early, but only once all that could excuse one has been seen."""
-        found = upsets(self._read_lives(), self.watcher.journal(), self.faults)
+        found = upsets(self._read_record())
         self.watcher.report(
             disturbed((each for each in found if each.at < time.monotonic() - REST_S), self.began)
         )
 
-    def _read_lives(self):
-        refusals = {uid: each for node in self._nodes.values() for uid, each in node.refusals().items()}
-        return with_refusals(self.pods.lives(), refusals)
+    def _read_record(self):
+        logs = {name: node.kubelet_log() for name, node in self._nodes.items()}
+        lives = with_refusals(self.pods.lives(), refusals_in("\n".join(logs.values())))
+        registrations = {name: registrations_in(log) for name, log in logs.items()}
+        return Record(lives, self.watcher.journal(), list(self.faults), registrations, self._emptied)
 
     def _come_to_rest(self):
         self.say("The faults are over. Waiting until every pod that fits runs")
-        self._until_none(lambda: [*self._not_running(), *ending.idle_servers(self.pods.now())])
+        calm = time.monotonic()
+        self._until_none(lambda: [*self._not_running(since=calm), *ending.idle_servers(self.pods.now())])
         placed = ["nodeName" in pod["spec"] for pod in self.pods.now() if ending.is_live(pod)]
         self.running_at_rest, self.waiting_at_rest = placed.count(True), placed.count(False)
 
     def _empty(self):
         self.say("Deleting every workload, and looking for what is left")
+        self._emptied = time.monotonic()
         self._insist(self._churn.delete_all)
 
         def left():
@@ -174,9 +180,10 @@ class Run:
         wanted = [workloads.Workload(f"last-{kind}", kind, pods=count) for kind, count in counts.items()]
         self._start("a pod on each whole card and instance", wanted)
 
-    def _not_running(self):
-        last = {(entry.pod_uid, entry.container): entry.event for entry in self.watcher.journal()}
-        holding = {key for key, event in last.items() if event == "holding"}
+    def _not_running(self, since=0):
+        """A tenant that has not read its memory back `since` then may hang in a call."""
+        last = {(entry.pod_uid, entry.container): entry for entry in self.watcher.journal()}
+        holding = {key for key, entry in last.items() if entry.event == "holding" and entry.at > since}
         looks = [node.look() for node in self._nodes.values()]
         return ending.not_running(self.pods.now(), self._churn.replicas(), looks, holding, INSTANCES)
 

@@ -1,20 +1,20 @@
 """A tenant's trouble is excused by a cause that fits it, and by no other."""
 
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.chaos.api import advance
 from tests.chaos.checks import disturbance as causes
-from tests.chaos.checks.facts import Entry, Fault, Life
-from tests.chaos.nodes import refusals_in
+from tests.chaos.checks.facts import Entry, Fault, Life, Record
+from tests.chaos.nodes import refusals_in, registrations_in
 
 CARD, OTHER_CARD = "GPU-00000000-aaaa-0000-0000-000000000000", "GPU-00000000-bbbb-0000-0000-000000000000"
 NO_PLUGIN = "UnexpectedAdmissionError: Allocate failed due to no healthy devices present"
 AGENT_REFUSED = "UnexpectedAdmissionError: rpc error: code = FailedPrecondition desc = UnknownPod: gpupool"
 CUT_OFF = "Failed; StartError failed to create shim task: context canceled: unknown"
-RAN = [(1, "started"), (2, "holding")]
+RAN = [(60, "started"), (61, "holding")]
 FAILED, RESTARTED = [*RAN, (100, "failed")], [*RAN, (100, "started")]
 
 
@@ -22,18 +22,32 @@ def life(uid="a", kind="native", **fields):
     return Life(uid, uid, kind, **{"created": 0, "bound": 0, "node": "node1", "cards": {CARD}} | fields)
 
 
-def fault(kind, at=99, node="node1", target=""):
-    return Fault(kind, node, began=at, ended=at + 1, target=target)
+def fault(kind, at=99, node="node1", target="", seconds=1):
+    return Fault(kind, node, began=at, ended=at + seconds, target=target)
 
 
-def judged(lives, events=RAN, faults=()):
+def judged(lives, events=RAN, faults=(), **rest):
     journal = [Entry(at, "a", "main", event) for at, event in events]
-    return [each.cause for each in causes.upsets({each.uid: each for each in lives}, journal, faults)]
+    record = Record({each.uid: each for each in lives}, journal, faults, **rest)
+    return [each.cause for each in causes.upsets(record)]
 
 
 def test_a_pod_that_ends_or_is_deleted_was_not_disturbed():
-    assert judged([life()], [*RAN, (5, "ended")]) == []
+    assert judged([life()], [*RAN, (65, "ended")]) == []
     assert judged([life(deleted=99)], [*RAN, (100, "stopped")]) == []
+    assert judged([life(deleted=120, asked_to_go=99)], [*RAN, (100, "stopped")]) == []
+    assert judged([life(workload="resident-a", deleted=99)], emptied=98) == []
+
+
+def test_a_tenant_may_stand_still_only_if_it_takes_turns_or_needs_a_link():
+    late = [*RAN, (200, "holding")]
+    assert judged([life()], late) == [None]
+    assert judged([life(kind="elastic")], late) == []
+
+
+def test_the_watchdog_has_no_cause_to_evict():
+    (found,) = causes.overruns("INFO gpupool.kube.events: Pod chaos/a-1: OverGrantEvicted: holds too much")
+    assert (found.check, found.subject) == ("disturbed", "a-1")
 
 
 @pytest.mark.parametrize(
@@ -45,13 +59,19 @@ def test_a_pod_that_ends_or_is_deleted_was_not_disturbed():
         (life(), RESTARTED, [fault("kill-tenant", target="a")], causes.KILLED),
         (life(), RESTARTED, [fault("kill-tenant", target="b"), fault("kill-kubelet")], None),
         (life(deleted=500), [*RAN, (100, "stopped")], [], None),
+        (life(deleted=120, asked_to_go=119), [*RAN, (100, "stopped")], [], None),
+        (life(workload="resident-a", deleted=100), RAN, [fault("kill-api-server")], None),
         (life(failed=100), RAN, [fault("kill-agent")], None),
         (life(failed=100, last_status=CUT_OFF), [], [fault("kill-kubelet")], causes.START_CUT_OFF),
         (life(failed=100, last_status=CUT_OFF), [], [fault("kill-agent")], None),
         (life(failed=100, last_status="StartError no such file"), [], [fault("kill-kubelet")], None),
-        (life(kind="remote"), FAILED, [fault("cut-link")], causes.LINK_CUT),
-        (life(kind="remote"), FAILED, [fault("cut-link", node="node2"), fault("kill-agent")], None),
-        (life(), FAILED, [fault("cut-link")], None),
+        (life(kind="remote"), FAILED, [fault("cut-link", seconds=13)], causes.LINK_CUT),
+        (life(kind="remote"), FAILED, [fault("cut-link")], None),
+        (life(kind="remote"), [(99.5, "started"), (103, "failed")], [fault("cut-link")], causes.LINK_CUT),
+        (life(kind="remote"), FAILED, [fault("cut-link", node="node2", seconds=13)], None),
+        (life(), FAILED, [fault("cut-link", seconds=13)], None),
+        (life(failed=100, refusal=NO_PLUGIN), [], [fault("card-xid", target=CARD)], causes.BROKEN_CARD),
+        (life(failed=100, refusal=NO_PLUGIN), RAN, [fault("card-xid", target=CARD)], None),
         (life(failed=100, refusal=NO_PLUGIN), [], [fault("kill-agent")], causes.REFUSED_BY_KUBELET),
         (life(failed=100, refusal=NO_PLUGIN), [], [fault("kill-agent", node="node2")], None),
         (life(failed=100, refusal=AGENT_REFUSED), [], [fault("kill-agent")], None),
@@ -64,13 +84,36 @@ def test_a_failure_needs_a_fault_that_explains_it(pod, events, faults, cause):
 
 
 @pytest.mark.parametrize(
+    ("registered", "cause"),
+    [
+        ([104], causes.REFUSED_BY_KUBELET),
+        ([99], causes.REFUSED_BY_KUBELET),
+        ([81, 104], causes.REFUSED_BY_KUBELET),  # the old agent was still there at first
+        ([81], None),
+        ([81, 125], None),  # that was after the next fault
+    ],
+)
+def test_a_refusal_is_the_kubelets_own_only_while_no_plugin_is_registered(registered, cause):
+    faults = [fault("replace-agent", at=80), fault("kill-agent", at=120)]
+    refused = life(failed=100, refusal=NO_PLUGIN)
+    assert judged([refused], [], faults, registrations={"node1": registered}) == [cause]
+
+
+@pytest.mark.parametrize(
     ("kind", "other", "cause"),
     [
         ("native", life("b", priority=1, created=99, bound=103), causes.PREEMPTED),
-        ("native", life("b", priority=1), None),
+        (
+            "native",
+            life("b", priority=1, created=99, bound=103, cards={OTHER_CARD}),
+            causes.PREEMPTED_IN_VAIN,
+        ),
+        ("native", life("b", "mig", priority=1, created=99, bound=None, cards=set()), None),
+        ("native", life("b", priority=1, created=60, bound=61), None),
         ("native", life("b", created=99, bound=None), None),
         ("gang", life("b", "gang", created=30, bound=None), causes.GANG_BROKEN),
         ("gang", life("b", "gang"), None),
+        ("gang", life("b", "gang", created=101, bound=None), None),  # its own replacement
         ("elastic", life("b", created=90, bound=91), causes.MADE_WAY),
         ("elastic", life("b", created=90, bound=91, cards={OTHER_CARD}), None),
     ],
@@ -87,12 +130,18 @@ def test_refusals_and_evictions_are_read_from_the_pod():
     assert (refused.failed, refused.refusal) == (7, "UnexpectedAdmissionError: no")
     mark = {"type": "DisruptionTarget", "status": "True"}
     assert advance(None, version(phase="Running", conditions=[mark]), now=7).evicted == 7
+    deleted = version(phase="Running")
+    due = datetime.now(UTC) + timedelta(seconds=300)
+    deleted["metadata"] |= {"deletionTimestamp": due.isoformat(), "deletionGracePeriodSeconds": 900}
+    assert advance(None, deleted, now=1000).asked_to_go == pytest.approx(400, abs=30)
 
 
 def test_a_refusal_that_only_the_kubelets_log_shows_counts_too():
     head = f"I{datetime.now(UTC):%m%d %H:%M:%S.%f}   91 allocation_manager.go:702]"
     fields = 'podUID="a" pod="chaos/a" reason="UnexpectedAdmissionError" message="no healthy devices present"'
-    ((uid, (at, text)),) = refusals_in(f'{head} "SyncLoop ADD"\n{head} "Pod admission denied" {fields}\n')
+    log = f'{head} "Got registration request from device plugin"\n{head} "Pod admission denied" {fields}\n'
+    ((uid, (at, text)),) = refusals_in(log).items()
+    assert registrations_in(log) == [pytest.approx(at, abs=30)]
     assert at == pytest.approx(time.monotonic(), abs=30)
     (refused,) = causes.with_refusals({"a": life()}, {uid: (100, text)}).values()
     assert judged([refused], [*RAN, (103, "stopped")], [fault("kill-kubelet")]) == [causes.FAILED_BY_KUBELET]

@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_CARDS = 8, OUT_OF_MEMORY = 2, FAILED = 3 };
+enum { MOST_CARDS = 8, OUT_OF_MEMORY = 2, FAILED = 3, SIGN_OF_LIFE_S = 8 };
 #define MIB (1ULL << 20)
 #define LARGEST_CONTEXT_BYTES (416 * MIB)
 #define SPARE_BYTES (32 * MIB)
@@ -90,10 +90,14 @@ int main(int count, char **arguments) {
     for (int card = 0; card < card_count; card++)
         fill(cards + card, card);
     note("holding", "-", 0);
-    for (double end_s = now_s() + stay_s; !stay_s || now_s() < end_s;) {
+    for (double noted_s = now_s(), end_s = noted_s + stay_s; !stay_s || now_s() < end_s;) {
         sleep(rest_s);
         for (int card = 0; card < card_count; card++)
             check(cards + card);
+        if (now_s() > noted_s + SIGN_OF_LIFE_S) {
+            note("holding", "-", 0);
+            noted_s = now_s();
+        }
     }
     note("ended", "-", 0);
     return 0;

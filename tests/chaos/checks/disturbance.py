@@ -1,5 +1,6 @@
 """Finds every tenant that was stopped, restarted, failed or evicted, and looks for a fair cause."""
 
+import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -10,10 +11,18 @@ from tests.chaos.checks.facts import Finding
 AFTERMATH_S = 45
 # The watch may deliver two things in either order.
 SKEW_S = 5
+# The kubelet admits by its Node's status, which it updates every 10 s.
+NODE_STATUS_S = 15
+# Half of the silence after which the tunnel gives a connection up.
+TUNNEL_RIDES_OUT_S = 6
+RESIDENT = "resident-"
+# For its turn on the card, or for a link.
+MAY_WAIT = ("elastic", "remote")
 PLUGIN_AWAY = ("kill-agent", "replace-agent", "kill-kubelet")
 KUBELETS_OWN = re.compile(
     r"no healthy devices present|previously allocated devices are no longer healthy|unregistered device"
-    r"|unknown Device Plugin|endpoint|code = (Unavailable|Canceled)|^OutOf(nvidia\.com|gpupool\.io)/",
+    r"|unknown Device Plugin|endpoint .* has been stopped|code = (Unavailable|Canceled)"
+    r"|^OutOf(nvidia\.com|gpupool\.io)/",
     re.IGNORECASE,
 )
 
@@ -24,7 +33,8 @@ BROKEN_CARD = "on a broken card"
 KILLED = "killed by the run"
 LINK_CUT = "remote, and its link was cut"
 SERVER_LOST = "remote, and its server was lost for a cause listed here"
-PREEMPTED = "evicted for a higher priority"
+PREEMPTED = "evicted for a higher priority, which then got its card"
+PREEMPTED_IN_VAIN = "evicted while a higher priority waited, which was then deleted or went elsewhere"
 MADE_WAY = "elastic, and evicted for a reserved pod"
 GANG_BROKEN = "evicted with its gang, which had lost a pod"
 
@@ -46,13 +56,12 @@ def with_refusals(lives, refusals):
     return merged
 
 
-def upsets(lives, journal, faults):
-    """`lives` are by UID."""
-    judge, entries = _Judge(lives, faults), defaultdict(list)
-    for entry in journal:
+def upsets(record):
+    judge, entries = _Judge(record), defaultdict(list)
+    for entry in record.journal:
         entries[entry.pod_uid].append(entry)
     # Servers first: what befalls one explains its tenant's trouble.
-    for life in sorted(lives.values(), key=lambda life: not life.serves):
+    for life in sorted(record.lives.values(), key=lambda life: not life.serves):
         for upset in judge.upsets_of(life, entries[life.uid]):
             if life.serves and upset.cause:
                 judge.servers_lost[life.serves].append(upset.at)
@@ -64,9 +73,19 @@ def disturbed(found, began):
         yield Finding("disturbed", upset.pod, f"at {upset.at - began:.0f} s, {upset.what}")
 
 
+def overruns(controller_logs):
+    """No tenant of the run takes more than its share, so no waiting pod can excuse these."""
+    for pod, text in re.findall(r"Pod \S+/(\S+): OverGrantEvicted: (.*)", controller_logs):
+        yield Finding("disturbed", pod, f"evicted by the watchdog: {text}")
+
+
 class _Judge:
-    def __init__(self, lives, faults):
-        self._lives, self._faults = lives, faults
+    def __init__(self, record):
+        self._record = record
+        self._workloads, self._servers = defaultdict(list), defaultdict(list)
+        for life in record.lives.values():
+            self._workloads[life.workload].append(life)
+            self._servers[life.serves].append(life)
         self.servers_lost = defaultdict(list)
 
     def upsets_of(self, life, entries):
@@ -74,10 +93,16 @@ class _Judge:
             cause = self._why_refused(life, ran=bool(entries))
             yield Upset(life.name, life.failed, f"refused on {life.node}: {life.refusal}", cause)
         elif life.evicted is not None:
-            yield Upset(life.name, life.evicted, f"evicted from {life.node}", self._why_evicted(life))
+            cause = self._why_evicted(life, life.evicted)
+            yield Upset(life.name, life.evicted, f"evicted from {life.node}", cause)
         elif life.failed is not None and not any(each.event == "failed" for each in entries):
             cause = self._why_not_started(life) or self._why_ended(life, life.created, life.failed)
             yield Upset(life.name, life.failed, f"failed on {life.node}: {life.last_status}", cause)
+        elif (
+            entries and life.workload.startswith(RESIDENT) and _is_before(life.deleted, self._record.emptied)
+        ):
+            cause = self._why_evicted(life, life.deleted)  # the watch may have missed the mark
+            yield Upset(life.name, life.deleted, f"deleted from {life.node}", cause)
         for began, entry, what in _interruptions(life, entries):
             cause = self._why_ended(life, began, entry.at)
             yield Upset(life.name, entry.at, f"{entry.container} on {life.node} {what}", cause)
@@ -85,19 +110,30 @@ class _Judge:
     def _during(self, kinds, since, until):
         return [
             each
-            for each in self._faults
+            for each in self._record.faults
             if each.kind in kinds and each.began <= until and since <= each.ended + AFTERMATH_S
         ]
 
     def _why_refused(self, life, ran):
         since = life.bound if life.bound is not None and not ran else life.failed
-        away = {each.kind for each in self._during(PLUGIN_AWAY, since, life.failed) if each.node == life.node}
-        if away and KUBELETS_OWN.search(life.refusal) and not ran:
-            return REFUSED_BY_KUBELET
-        if "kill-kubelet" in away and KUBELETS_OWN.search(life.refusal):
-            return FAILED_BY_KUBELET
-        sick = self._during(("card-xid", "break-card"), since, life.failed)
+        away = [each for each in self._during(PLUGIN_AWAY, since, life.failed) if each.node == life.node]
+        if away and KUBELETS_OWN.search(life.refusal) and self._plugin_was_away(life, away):
+            if not ran:
+                return REFUSED_BY_KUBELET
+            if any(each.kind == "kill-kubelet" for each in away):
+                return FAILED_BY_KUBELET
+        sick = self._during(("break-card",) if ran else ("card-xid", "break-card"), since, life.failed)
         return BROKEN_CARD if any(_is_on(life, each.target) for each in sick) else None
+
+    def _plugin_was_away(self, life, faults):
+        """By the kubelet's log: none had registered since the fault, or one did next with no new cause."""
+        times = self._record.registrations.get(life.node, ())
+        settled = life.failed - (NODE_STATUS_S if life.refusal.startswith("OutOf") else SKEW_S)
+        if not any(max(each.began for each in faults) < at < settled for at in times):
+            return True
+        back = min((at for at in times if at >= settled), default=None)
+        later = (each for each in self._record.faults if each.kind in PLUGIN_AWAY and each.node == life.node)
+        return back is not None and not any(life.failed < each.began < back for each in later)
 
     def _why_not_started(self, life):
         killed = any(e.node == life.node for e in self._during(("kill-kubelet",), life.failed, life.failed))
@@ -110,54 +146,79 @@ class _Judge:
             return KILLED
         if any(_is_on(life, each.target) for each in self._during(("break-card",), began, at)):
             return BROKEN_CARD
-        return self._why_unreachable(life, at)
+        return self._why_unreachable(life, began, at)
 
-    def _why_unreachable(self, life, at):
+    def _why_unreachable(self, life, began, at):
         if life.kind != "remote":
             return None
-        nodes = {life.node, *(each.node for each in self._lives.values() if each.serves == life.uid)}
-        if any(each.node in nodes for each in self._during(("cut-link",), at, at)):
-            return LINK_CUT
+        nodes = {life.node, *(each.node for each in self._servers[life.uid])}
+        for cut in (each for each in self._during(("cut-link",), at, at) if each.node in nodes):
+            # A short cut may fail a connection that is being opened, but none that stands.
+            if cut.ended - cut.began >= TUNNEL_RIDES_OUT_S or cut.began - SKEW_S < began < cut.ended:
+                return LINK_CUT
         return (
             SERVER_LOST if any(abs(at - lost) < AFTERMATH_S for lost in self.servers_lost[life.uid]) else None
         )
 
-    def _why_evicted(self, life):
-        at = life.evicted
-        waiting = [each for each in self._lives.values() if _waited(each, at - AFTERMATH_S, at + SKEW_S)]
-        if any(each.priority > life.priority for each in waiting):
+    def _why_evicted(self, life, at):
+        gang = self._workloads[life.workload] if life.kind == "gang" else [life]
+        cards = {uuid for each in gang if not _is_before(each.deleted, at - SKEW_S) for uuid in each.cards}
+        tenants = [each for each in self._record.lives.values() if not each.serves]
+        waiting = [each for each in tenants if _waited(each, at - SKEW_S, at + SKEW_S)]
+        higher = [
+            e for e in waiting if e.priority > life.priority and (e.kind == "mig") == (life.kind == "mig")
+        ]
+        if any(each.cards & cards for each in higher):
             return PREEMPTED
         if life.kind == "gang" and any(
-            each.workload == life.workload and each is not life for each in waiting
+            e in waiting and e.created < at - SKEW_S for e in gang if e is not life
         ):
             return GANG_BROKEN
-        if life.kind == "elastic" and any(e.kind != "elastic" and e.cards & life.cards for e in waiting):
+        if life.kind == "elastic" and any(
+            each.kind != "elastic" and each.cards & cards and _waited(each, at - AFTERMATH_S, at + SKEW_S)
+            for each in tenants
+        ):
             return MADE_WAY
-        return self._why_unreachable(life, at)
+        in_vain = any(each.created <= at and not _is_before(each.bound, at) for each in higher)
+        return self._why_unreachable(life, life.created, at) or (PREEMPTED_IN_VAIN if in_vain else None)
 
 
 def _interruptions(life, entries):
     """Yields when the process began, the entry that shows its trouble, and what that was."""
-    given_up = min((at for at in (life.deleted, life.refusal and life.failed) if at), default=float("inf"))
+    refused = life.failed if life.refusal else None
+    given_up = min((at for at in (life.deleted, refused) if at), default=math.inf)
+    # Where only the watch gives the time, it may be far behind.
+    causes = (
+        life.asked_to_go or (life.deleted and life.deleted - AFTERMATH_S),
+        refused and refused - AFTERMATH_S,
+    )
+    may_stop = min((at for at in causes if at), default=math.inf) - SKEW_S
     began, last = {}, {}
     for entry in entries:
         start, before = began.get(entry.container, entry.at), last.get(entry.container)
         if entry.event == "failed" and entry.at < given_up:
             yield start, entry, f"failed: {entry.detail}"
-        elif entry.event == "stopped" and entry.at < given_up - AFTERMATH_S:
+        elif entry.event == "stopped" and entry.at < may_stop:
             yield start, entry, "was told to stop"
         elif entry.event == "started":
-            if before in ("started", "holding") or (
-                before == "stopped" and entry.at >= given_up - AFTERMATH_S
+            if before and (
+                before.event in ("started", "holding")
+                or (before.event == "stopped" and before.at >= may_stop)
             ):
                 yield start, entry, "was restarted"
             began[entry.container] = entry.at
-        last[entry.container] = entry.event
+        elif before and life.kind not in MAY_WAIT and (silent_s := entry.at - before.at) > AFTERMATH_S:
+            yield start, entry, f"stood still for {silent_s:.0f} s"
+        last[entry.container] = entry
 
 
 def _waited(life, since, until):
-    placed = min((at for at in (life.bound, life.deleted) if at is not None), default=float("inf"))
-    return not life.serves and life.created <= until and placed >= since
+    placed = min((at for at in (life.bound, life.deleted) if at is not None), default=math.inf)
+    return life.created <= until and placed >= since
+
+
+def _is_before(moment, other):
+    return moment is not None and moment < other
 
 
 def _is_on(life, uuid):

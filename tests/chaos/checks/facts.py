@@ -110,8 +110,20 @@ class Life:
     serves: str = ""  # of a server pod: its tenant's UID
     workload: str = ""
     bound: float | None = None
-    deleted: float | None = None
+    deleted: float | None = None  # when the watch showed it
+    asked_to_go: float | None = None  # by the API server's stamp, unless the pod went unseen
     evicted: float | None = None
     failed: float | None = None  # before anyone deleted it
     refusal: str = ""  # the kubelet's
     last_status: str = ""
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that tenants' troubles are judged by."""
+
+    lives: dict[str, Life]  # by UID
+    journal: list[Entry]
+    faults: list[Fault]
+    registrations: dict[str, list[float]] = field(default_factory=dict)  # of device plugins, by node
+    emptied: float = float("inf")  # when the run began to delete everything
