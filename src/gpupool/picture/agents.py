@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from gpupool.kube.leases import Lease
+from gpupool.kube.leases import AGENT_LEASE_LABELS, Lease
+from gpupool.kube.pods import Pod
+from gpupool.model.budget import Health
 
 
 class AgentLiveness:
@@ -13,6 +15,7 @@ class AgentLiveness:
     def __init__(self, revived: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
         self._revived, self._clock = revived, clock
         self._renewals: dict[str, tuple[datetime | None, float]] = {}
+        self._ready_pods: set[str] = set()
 
     def is_alive(self, node: str) -> bool:
         return node in self._renewals and self._clock() < self._renewals[node][1]
@@ -38,3 +41,17 @@ class AgentLiveness:
 
     def removed(self, lease: Lease) -> None:
         self._renewals.pop(lease.metadata.name, None)
+
+    def own_pod_changed(self, pod: Pod) -> None:
+        """A killed agent cannot give up its Lease, and its kubelet reports it before that runs out."""
+        if not AGENT_LEASE_LABELS.items() <= pod.metadata.labels.items():
+            return
+        if pod.health is Health.READY:
+            self._ready_pods.add(pod.metadata.uid)
+        elif pod.metadata.uid in self._ready_pods:
+            self._ready_pods.remove(pod.metadata.uid)
+            if renewal := self._renewals.get(pod.spec.node_name):
+                self._renewals[pod.spec.node_name] = (renewal[0], float("-inf"))
+
+    def pod_removed(self, pod: Pod) -> None:
+        self._ready_pods.discard(pod.metadata.uid)

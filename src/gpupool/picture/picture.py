@@ -174,6 +174,8 @@ class Picture:
 
     def pod_changed(self, pod: Pod) -> None:
         self.rivals.pod_changed(pod)
+        if pod.metadata.namespace == self.readiness.release_namespace:
+            self.agents.own_pod_changed(pod)
         if pod.spec.node_name:
             self._note_bound(pod)
         else:
@@ -184,6 +186,7 @@ class Picture:
         self.unbound.pop(uid, None)
         self.groups.pod_removed(pod)
         self.rivals.pod_removed(pod)
+        self.agents.pod_removed(pod)
         self.departures.forget(uid)
         self.books.release(uid)
         self.servers.pod_removed(uid)
