@@ -110,7 +110,7 @@ def test_each_power_over_a_node_has_its_reason(rendered):
 
 def test_each_fixed_host_path_of_the_drivers_and_toolkits_pods_is_named():
     """The controller makes these pods, so they are not in the rendered chart."""
-    source = "".join(path.read_text() for path in (ROOT / "src/gpupool/bringup").glob("*.py"))
+    source = "".join(path.read_text() for path in (ROOT / "src/gpupool/bringup").rglob("*.py"))
     paths = set(re.findall(r'\.host\(\s*"([^"]+)"', source))
     assert len(paths) > 10
     assert not paths - {each.removesuffix(":ro") for each in code_in(PAGE)}
