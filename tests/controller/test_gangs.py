@@ -73,6 +73,27 @@ async def test_a_gang_cut_off_between_bindings_is_finished_before_others_are_pla
     assert stage.bound() == {"job-0", "job-1", "job-2"}
 
 
+@pytest.mark.parametrize("status", [429, 500], ids=["refused", "outcome unknown"])
+async def test_a_gang_with_one_failed_binding_is_finished_within_seconds(status):
+    stage = await Stage(a=3).lead()
+    create, failures = stage.create, [ApiError(status, "not now")]
+
+    async def fail_once(path, body):
+        if failures and body["metadata"]["name"] == "job-2":
+            raise failures.pop()
+        return await create(path, body)
+
+    stage.create = fail_once
+    stage.add_gang("job", 3, CARD)
+    await stage.step()
+    assert stage.bound() == {"job-0", "job-1"}
+    stage.add("rival", CARD, preemptionPolicy="Never", **HIGH)
+    stage.clock.now += 3
+    await stage.term.binder.sweep()
+    await stage.settle()
+    assert stage.bound() == {"job-0", "job-1", "job-2"}
+
+
 async def test_a_gang_that_loses_a_pod_at_the_gate_starts_none_and_holds_nothing():
     stage = await Stage(a=3).lead()
     stage.add_gang("job", 3, CARD)
