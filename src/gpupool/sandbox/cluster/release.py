@@ -1,5 +1,6 @@
 """gpupool's Helm release: installing it, and knowing when it can place GPU pods."""
 
+import json
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from gpupool import assets
 from gpupool.errors import GpupoolError
 from gpupool.kube.gpu_nodes import GPU_NODES
 from gpupool.kube.nodes import NODES
+from gpupool.model.migration import Migration
 from gpupool.model.pool_names import STAGE_LABEL, Stage
 from gpupool.sandbox.cluster.api import Api
 from gpupool.sandbox.cluster.node import Node
@@ -22,6 +24,7 @@ RELEASE = "gpupool"
 NAMESPACE = "gpupool-system"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
 WORKLOADS = f"/apis/apps/v1/namespaces/{NAMESPACE}"
+POOL_SETTINGS = f"/api/v1/namespaces/{NAMESPACE}/configmaps/gpupool-pool"
 HOPELESS_RESTARTS = 3
 HOPELESS_REASONS = {"CreateContainerConfigError", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 PROBE_POD = {
@@ -81,8 +84,10 @@ class Release:
         for agents in api.get(f"{WORKLOADS}/daemonsets")["items"]:
             wanted = agents["status"].get("desiredNumberScheduled", 0)
             _check_rollout(agents, wanted, "updatedNumberScheduled", "numberReady")
-        stages = [_settled_stage(api, node) for node in self.nodes]
-        if Stage.OBSERVED in stages:  # beside another stack, the webhook leaves `default` alone
+        migration = Migration(json.loads(api.get(POOL_SETTINGS)["data"]["site.json"])["migration"])
+        for node in self.nodes:
+            _check_brought_up(api, node, migration)
+        if migration is not Migration.NONE:  # beside another stack, the webhook leaves `default` alone
             return
         # The API server takes a moment to notice a new webhook, and until then lets pods by unchanged.
         admitted = api.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", PROBE_POD)
@@ -139,12 +144,13 @@ def _check_rollout(workload: dict[str, Any], wanted: int, *counters: str) -> Non
         raise NotYetError(f"{name} has {ready} of {wanted} pods ready")
 
 
-def _settled_stage(api: Api, node: Node) -> Stage:
-    """Raises NotYetError while the node is still being brought up."""
+def _check_brought_up(api: Api, node: Node, migration: Migration) -> None:
     found = api.get(f"{NODES}/{node.name}")
+    if not migration.gives_us(found["metadata"]["labels"]):
+        return
     stage = found["metadata"]["labels"].get(STAGE_LABEL, Stage.DISCOVERY)
     status = api.get(f"{GPU_NODES}/{node.name}").get("status", {}) if node.gpus else {}
-    if stage not in (Stage.OBSERVED, Stage.READY if node.gpus else Stage.NO_GPU):
+    if stage != (Stage.READY if node.gpus else Stage.NO_GPU):
         raise NotYetError(
             f"{node.name} is at the stage {stage}: {status.get('stageMessage') or 'no message'}"
         )
@@ -154,4 +160,3 @@ def _settled_stage(api: Api, node: Node) -> Stage:
         name.startswith("nvidia.com/") for name in found["status"]["allocatable"]
     ):
         raise NotYetError(f"{node.name} does not advertise its cards")
-    return Stage(stage)
