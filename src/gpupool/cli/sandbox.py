@@ -107,8 +107,8 @@ def up(
     Sandbox().up(
         nodes, gpus, nvidia_smi, values, not no_install, progress, *drivers, remote_engine=remote_engine
     )
-    nodes, down = as_typed("sandbox exec -- kubectl get nodes"), as_typed("sandbox down")
-    progress(f"Ready. Try `{nodes}`; stop it with `{down}`.")
+    look, down = as_typed("sandbox exec -- kubectl get nodes"), as_typed("sandbox down")
+    progress(f"Ready. Try `{look}`; stop it with `{down}`.")
 
 
 @command.command()
