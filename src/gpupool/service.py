@@ -1,10 +1,8 @@
 """What the controller and the agent share as long-running processes."""
 
 import asyncio
-import gc
 import logging
 import signal
-import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -14,13 +12,10 @@ import msgspec
 from aiohttp import web
 
 from gpupool.errors import GpupoolError
+from gpupool.footprint import collect_cycles, map_large_blocks_apart
 from gpupool.listeners.open_files import allow_many_open_files
 
 T = TypeVar("T")
-# A full collection stalls the loop for as long as the heap is large, so they are spaced to take this part of
-# the time.
-COLLECTING_DUTY = 0.001
-SHORTEST_COLLECTING_GAP_S = 10.0
 
 
 def read_settings(path: Path | None, kind: type[T]) -> T:
@@ -37,6 +32,7 @@ def run_until_stopped(
     """Runs `main` with an event that SIGTERM and SIGINT set."""
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     allow_many_open_files()
+    map_large_blocks_apart()
 
     async def run() -> None:
         stopping = asyncio.Event()
@@ -50,17 +46,6 @@ def run_until_stopped(
 
     with asyncio.Runner(loop_factory=new_loop) as runner:
         runner.run(run())
-
-
-async def collect_cycles() -> None:
-    """A term that has ended, for one, is left in reference cycles. Python collects by the count of objects
-    and not by their size, and those that lived long hardly ever."""
-    gap_s = SHORTEST_COLLECTING_GAP_S
-    while True:
-        await asyncio.sleep(gap_s)
-        began = time.thread_time()
-        gc.collect()
-        gap_s = max((time.thread_time() - began) / COLLECTING_DUTY, SHORTEST_COLLECTING_GAP_S)
 
 
 @asynccontextmanager
