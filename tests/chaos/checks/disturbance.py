@@ -25,6 +25,8 @@ KUBELETS_OWN = re.compile(
     r"|^OutOf(nvidia\.com|gpupool\.io)/",
     re.IGNORECASE,
 )
+# containerd kills the shim that it is starting when its caller goes away.
+CANCELLED_START = re.compile(r"StartError.*(context canceled|failed to start shim.*signal: killed)")
 
 REFUSED_BY_KUBELET = "refused by the kubelet while the plugin was away"
 FAILED_BY_KUBELET = "running, and failed by a restarted kubelet"
@@ -90,7 +92,7 @@ class _Judge:
 
     def upsets_of(self, life, entries):
         if life.refusal:
-            cause = self._why_refused(life, ran=bool(entries))
+            cause = self._why_refused(life, ran=any(each.at < life.failed for each in entries))
             yield Upset(life.name, life.failed, f"refused on {life.node}: {life.refusal}", cause)
         elif life.evicted is not None:
             cause = self._why_evicted(life, life.evicted)
@@ -137,12 +139,10 @@ class _Judge:
 
     def _why_not_started(self, life):
         killed = any(e.node == life.node for e in self._during(("kill-kubelet",), life.failed, life.failed))
-        return (
-            START_CUT_OFF if killed and re.search("StartError.*context canceled", life.last_status) else None
-        )
+        return START_CUT_OFF if killed and CANCELLED_START.search(life.last_status) else None
 
     def _why_ended(self, life, began, at):
-        if any(each.target == life.uid for each in self._during(("kill-tenant",), at, at)):
+        if any(each.target == life.uid for each in self._during(("kill-tenant",), began, at)):
             return KILLED
         if any(_is_on(life, each.target) for each in self._during(("break-card",), began, at)):
             return BROKEN_CARD
