@@ -2,8 +2,8 @@ apiVersion: v2
 name: gpupool
 description: Share NVIDIA cards between pods, by memory and compute
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 # "-0" admits vendor suffixes such as v1.31.4-eks-2d5f260.
 kubeVersion: ">=1.30.0-0"
 keywords: [gpu, nvidia, scheduling]
