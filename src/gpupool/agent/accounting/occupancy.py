@@ -11,6 +11,7 @@ from gpupool.agent.accounting.census import Census, Holder, Holders, memory_mib_
 from gpupool.agent.accounting.guests import Guests
 from gpupool.agent.containers.kubelet import Kubelet
 from gpupool.agent.containers.pods import NodePods
+from gpupool.agent.containers.processes import PROC, pods_with_processes
 from gpupool.agent.containers.tenants import TenantStore
 from gpupool.agent.hardware.machine import Machine
 from gpupool.kube.client import ApiError
@@ -50,18 +51,22 @@ class Occupancy:
         return tuple(self._card(uuid, by_pod) for uuid, by_pod in granted_mib.items())
 
     async def tidy(self) -> None:
-        """Removes a pod's files once both the API server and the kubelet are done with it."""
         while True:
             await asyncio.sleep(TIDY_S)
-            if not (gone := self._tenants.uids() - self._pods.with_cards.keys()):
-                continue
-            try:
-                gone -= {pod.metadata.uid for pod in await self._kubelet.pods() if not pod.finished}
-            except ApiError as error:
-                log.warning("keeping old tenants' files: %s", error)
-                continue
-            for uid in gone - self._pods_on_cards():
-                self._tenants.remove(uid)
+            await self.remove_old_files()
+
+    async def remove_old_files(self, proc: Path = PROC) -> None:
+        """The API server and the kubelet both forget a force-deleted pod while it still runs."""
+        if not (gone := self._tenants.uids() - self._pods.with_cards.keys()):
+            return
+        try:
+            gone -= {pod.metadata.uid for pod in await self._kubelet.pods() if not pod.finished}
+        except ApiError as error:
+            log.warning("keeping old tenants' files: %s", error)
+            return
+        running = await asyncio.to_thread(pods_with_processes, proc)
+        for uid in gone - running - self._pods_on_cards():
+            self._tenants.remove(uid)
 
     def _card(self, uuid: str, granted_mib: Counter[str | None]) -> Card:
         """A guest counts for what it was promised or for what it holds, whichever is more."""

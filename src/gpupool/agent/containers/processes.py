@@ -43,6 +43,11 @@ def origin_of(pid: int, proc: Path = PROC) -> Origin | None:
     return None
 
 
+def pods_with_processes(proc: Path = PROC) -> set[str]:
+    pids = (int(folder.name) for folder in proc.iterdir() if folder.name.isdigit())
+    return {origin.pod_uid for pid in pids if (origin := origin_of(pid, proc)) and origin.pod_uid}
+
+
 def traits_of(pid: int, proc: Path = PROC) -> Traits:
     pids = re.search(r"^NSpid:(.*)", _read(proc, pid, "status"), re.MULTILINE)
     variable = re.search(f"(?:^|\0){VISIBLE_DEVICES_VARIABLE}=([^\0]*)", _read(proc, pid, "environ"))
