@@ -2,6 +2,8 @@ import pytest
 
 from gpupool.agent.containers.kubelet import KubeletView
 from gpupool.agent.device_plugin.identify import candidates
+from gpupool.kube.objects import Metadata
+from gpupool.kube.pods import Pod
 from gpupool.model.names import SHARE_RESOURCE
 from tests.support.builders import pod
 
@@ -68,3 +70,9 @@ def test_a_kubelet_that_died_before_it_noted_our_answer_is_served_again():
     assert identified([pod("p")], ever=["p/main"]) == ["p/main"]
     assert identified([pod("p", init=["warm"])], ever=["p/warm", "p/main"]) == ["p/main"]
     assert identified([pod("p")], ever=["p/main"], lately=["p/main"]) == []
+
+
+@pytest.mark.parametrize(("sources", "listed"), [((), False), (("file",), False), (("file", "api"), True)])
+def test_a_kubelet_with_only_static_pods_has_yet_to_hear_from_the_api_server(sources, listed):
+    pods = [Pod(Metadata(annotations={"kubernetes.io/config.source": each})) for each in sources]
+    assert KubeletView(pods, {}).has_api_pods == listed

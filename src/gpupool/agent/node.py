@@ -157,12 +157,11 @@ class NodeAgent:
 
     async def _ask_kubelet(self) -> None:
         try:
-            if not self.ready:
-                # Allocate depends on this, and it is better to find out before a pod does.
-                await self._kubelet.view()
+            # Allocate depends on this, and it is better to find out before a pod does.
+            is_starting = not self.ready and not (await self._kubelet.view()).has_api_pods
             await self._guests.find(list(self._machine.facts.values()))
             await self._custody.review(self._publisher.node_labels)
-            self._kubelet_error = None
+            self._kubelet_error = "it has yet to list them" if is_starting else None
         except ApiError as error:
             self._kubelet_error = str(error)
 

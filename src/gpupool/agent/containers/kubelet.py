@@ -16,6 +16,7 @@ from gpupool.kube.pods import Pod
 
 TIMEOUT_S = 5
 MAX_LIST_BYTES = 16 * 1024 * 1024
+SOURCE_ANNOTATION = "kubernetes.io/config.source"
 
 # For each active pod, by namespace and name: the device IDs of each container and resource.
 Holdings = dict[tuple[str, str], dict[tuple[str, str], list[str]]]
@@ -25,6 +26,12 @@ Holdings = dict[tuple[str, str], dict[tuple[str, str], list[str]]]
 class KubeletView:
     pods: list[Pod]
     holdings: Holdings
+
+    @property
+    def has_api_pods(self) -> bool:
+        """The agent's own is one. In the first list after its start, the kubelet admits pods as if those that
+        have ended still held their devices, so a pod bound before then may be failed."""
+        return any(pod.metadata.annotations.get(SOURCE_ANNOTATION) == "api" for pod in self.pods)
 
 
 def kubelet_credentials(service_account: Credentials, node_ip: str, port: int) -> Credentials:
