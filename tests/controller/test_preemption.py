@@ -1,9 +1,12 @@
 """Preemption in the controller: the failures and restarts that a real cluster seldom shows."""
 
+from datetime import UTC, datetime
+
 import msgspec
 import pytest
 
 from gpupool.kube.gpu_nodes import GpuNode, GpuNodeStatus
+from gpupool.kube.leases import Lease, LeaseSpec
 from gpupool.kube.nodes import Node
 from gpupool.kube.objects import Metadata
 from gpupool.model.enforcement import Layer, TenantState
@@ -50,6 +53,21 @@ async def test_a_victim_that_never_ends_is_given_up_for_another():
     stage.end(stage.evicted[1])
     await stage.settle(victims_end=False)
     assert "urgent" in stage.bound()
+
+
+@pytest.mark.parametrize(("away_s", "evictions"), [(10, 1), (25, 2)])
+async def test_an_agents_restart_costs_no_more_victims_but_its_absence_does(away_s, evictions):
+    stage = await full(a=1, b=1)
+    stage.add("urgent", CARD, **HIGH)
+    await stage.settle(victims_end=False)
+    node, agents = Metadata(name=stage.pods["urgent"]["status"]["nominatedNodeName"]), stage.term.pool.agents
+    agents.changed(Lease(node))
+    await stage.settle()
+    await stage.step(away_s)
+    await stage.settle()
+    agents.changed(Lease(node, LeaseSpec(node.name, 10**9, datetime.now(UTC))))
+    await stage.settle()
+    assert ("urgent" in stage.bound(), len(stage.evicted)) == (True, evictions)
 
 
 async def test_an_eviction_refused_at_the_last_moment_spares_the_other_victims():

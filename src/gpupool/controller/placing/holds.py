@@ -17,6 +17,8 @@ from gpupool.scheduling.standing import is_free_now, will_be_free
 
 # Long enough for another scheduler to bind its pod, and for the watch to show that.
 SETTLE_S = 2
+# An agent or a kubelet restarts within this. Giving the room up at once would evict more pods elsewhere.
+AGENT_AWAY_S = 20
 
 
 class Phase(Enum):
@@ -38,6 +40,7 @@ class Hold:
     phase: Phase = Phase.READY
     # Whether pods had to leave for it.
     preempting: bool = False
+    closed_since: float | None = None
     at_gate: set[str] = field(default_factory=set)
     # Set when it is open or dropped.
     decided: asyncio.Event = field(default_factory=asyncio.Event)
@@ -105,14 +108,15 @@ class Holds:
         books, settings, now = self._books, self._picture.settings, self._picture.clock()
         rooms = self.rooms(hold)
         taken = [room for room in rooms if not is_free_now(books, room, settings)]
-        closed = any(room.grant and self._picture.obstacle(room.grant) for room in rooms)
+        closed = [room for room in rooms if room.grant and self._picture.obstacle(room.grant)]
+        hold.closed_since = (hold.closed_since or now) if closed else None
         if (
-            closed
+            (closed and not self._may_reopen(hold, closed))
             or self._is_too_small(hold)
             or not all(will_be_free(books, room, settings) for room in taken)
         ):
             self.drop(hold)
-        elif taken:
+        elif taken or closed:
             hold.phase = Phase.CLEARING
         elif hold.phase is Phase.CLEARING:
             hold.phase, hold.moved_at = (
@@ -157,6 +161,12 @@ class Holds:
         if hold.phase is not Phase.OPEN:
             hold.phase = Phase.DROPPED
         hold.decided.set()
+
+    def _may_reopen(self, hold: Hold, closed: list[Tenancy]) -> bool:
+        picture = self._picture
+        is_recent = hold.closed_since is not None and picture.clock() < hold.closed_since + AGENT_AWAY_S
+        agents_away = not any(picture.agents.is_alive(room.node) for room in closed)
+        return hold.preempting and not hold.at_gate and is_recent and agents_away
 
     def _is_too_small(self, hold: Hold) -> bool:
         """A gang needs more, once it has lost a pod that was running."""
