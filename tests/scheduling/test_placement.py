@@ -211,6 +211,13 @@ def test_a_refusal_has_the_reason_the_numbers_and_the_next_step(pool, asked, exp
     assert expected in str(pool.explain(asked, ["a", "b"]))
 
 
+@pytest.mark.parametrize(("model", "code"), [("T4", "NodesNotServing"), ("A10", "NoMatchingCard")])
+def test_a_closed_node_is_the_reason_if_it_alone_has_such_cards(model, code):
+    pool = cluster(a=T4, b=H100)
+    pool.closed["a"] = "its agent is not serving"
+    assert pool.explain(request(whole(), cards=CardFilter(models=(model,))), ["a", "b"]).code == code
+
+
 def test_a_refusal_names_the_nodes_that_were_closed():
     pool = cluster(a=T4)
     pool.closed["a"] = "its agent is not serving"

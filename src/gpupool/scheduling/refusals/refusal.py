@@ -1,6 +1,6 @@
 """Why a request does not fit: a reason code, the numbers, and the next step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
@@ -43,10 +43,17 @@ def explain(
     if not closed:
         return refusal
     left_out = some_of(f"{node} ({reason})" for node, reason in sorted(closed.items()))
+    step = "Run `gpupool doctor --cluster`"
     if refusal.code == "NoGpuNodes":
-        step = "Run `gpupool doctor --cluster`"
         return Refusal("NodesNotServing", f"no GPU node takes pods now: {left_out}. {step}.")
+    if not _has_its_kind(ledger, request, nodes) and _has_its_kind(ledger, request, closed):
+        return Refusal("NodesNotServing", f"no node with such cards takes pods now: {left_out}. {step}.")
     return Refusal(refusal.code, f"{refusal.detail} Not considered: {left_out}.")
+
+
+def _has_its_kind(ledger: Ledger, request: Request, nodes: Iterable[str]) -> bool:
+    cards = [card for node in nodes for card in ledger.cards(node) if accepts(request.cards, card)]
+    return all(any(takes(card, container) for card in cards) for container in request.containers)
 
 
 def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings) -> Refusal:
