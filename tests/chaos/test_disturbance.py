@@ -13,6 +13,7 @@ from tests.chaos.nodes import refusals_in, registrations_in
 CARD, OTHER_CARD = "GPU-00000000-aaaa-0000-0000-000000000000", "GPU-00000000-bbbb-0000-0000-000000000000"
 NO_PLUGIN = "UnexpectedAdmissionError: Allocate failed due to no healthy devices present"
 AGENT_REFUSED = "UnexpectedAdmissionError: rpc error: code = FailedPrecondition desc = UnknownPod: gpupool"
+TAKEN = "UnexpectedAdmissionError: Allocate failed due to requested number of devices unavailable"
 CUT_OFF = "Failed; StartError failed to create shim task: context canceled: unknown"
 RAN = [(60, "started"), (61, "holding")]
 FAILED, RESTARTED = [*RAN, (100, "failed")], [*RAN, (100, "started")]
@@ -61,6 +62,15 @@ def test_the_watchdog_has_no_cause_to_evict():
         (life(), RESTARTED, [fault("kill-tenant", at=5, target="a")], None),
         (life(failed=50, refusal=NO_PLUGIN), RAN, [fault("kill-agent", at=49)], causes.REFUSED_BY_KUBELET),
         (life(), RESTARTED, [fault("kill-tenant", target="b"), fault("kill-kubelet")], None),
+        (life(), RESTARTED, [fault("kill-kubelet", at=60)], causes.START_CUT_OFF),
+        (life(), FAILED, [fault("kill-kubelet", at=60)], None),
+        (
+            life(bound=90, failed=100, refusal=TAKEN),
+            [],
+            [fault("kill-kubelet", at=90)],
+            causes.REFUSED_BY_KUBELET,
+        ),
+        (life(bound=95, failed=100, refusal=TAKEN), [], [fault("kill-kubelet", at=90)], None),
         (life(deleted=500), [*RAN, (100, "stopped")], [], None),
         (life(deleted=120, asked_to_go=119), [*RAN, (100, "stopped")], [], None),
         (life(workload="resident-a", deleted=100), RAN, [fault("kill-api-server")], None),

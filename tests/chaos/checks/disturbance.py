@@ -11,6 +11,8 @@ from tests.chaos.checks.facts import Finding
 AFTERMATH_S = 45
 # The watch may deliver two things in either order.
 SKEW_S = 5
+# For things that must have happened at once.
+INSTANT_S = 2
 # The kubelet admits by its Node's status, which it updates every 10 s.
 NODE_STATUS_S = 15
 # Half of the silence after which the tunnel gives a connection up.
@@ -25,12 +27,13 @@ KUBELETS_OWN = re.compile(
     r"|^OutOf(nvidia\.com|gpupool\.io)/",
     re.IGNORECASE,
 )
+STALE_DEVICES = "requested number of devices unavailable"
 # containerd kills the shim that it is starting when its caller goes away.
 CANCELLED_START = re.compile(r"StartError.*(context canceled|failed to start shim.*signal: killed)")
 
 REFUSED_BY_KUBELET = "refused by the kubelet while the plugin was away"
 FAILED_BY_KUBELET = "running, and failed by a restarted kubelet"
-START_CUT_OFF = "being started when its kubelet was killed, which fails any Job's pod"
+START_CUT_OFF = "being started when its kubelet was killed, as befalls any pod"
 BROKEN_CARD = "on a broken card"
 KILLED = "killed by the run"
 LINK_CUT = "remote, and its link was cut"
@@ -106,7 +109,7 @@ class _Judge:
             cause = self._why_evicted(life, life.deleted)  # the watch may have missed the mark
             yield Upset(life.name, life.deleted, f"deleted from {life.node}", cause)
         for began, entry, what in _interruptions(life, entries):
-            cause = self._why_ended(life, began, entry.at)
+            cause = self._why_ended(life, began, entry.at, was_killed=entry.event == "started")
             yield Upset(life.name, entry.at, f"{entry.container} on {life.node} {what}", cause)
 
     def _during(self, kinds, since, until):
@@ -124,6 +127,10 @@ class _Judge:
                 return REFUSED_BY_KUBELET
             if any(each.kind == "kill-kubelet" for each in away):
                 return FAILED_BY_KUBELET
+        # Bound as the kubelet died, it is in the next one's first list.
+        kills = (each for each in away if each.kind == "kill-kubelet" and not ran)
+        if STALE_DEVICES in life.refusal and any(abs(since - each.began) < INSTANT_S for each in kills):
+            return REFUSED_BY_KUBELET
         sick = self._during(("break-card",) if ran else ("card-xid", "break-card"), since, life.failed)
         return BROKEN_CARD if any(_is_on(life, each.target) for each in sick) else None
 
@@ -141,11 +148,14 @@ class _Judge:
         killed = any(e.node == life.node for e in self._during(("kill-kubelet",), life.failed, life.failed))
         return START_CUT_OFF if killed and CANCELLED_START.search(life.last_status) else None
 
-    def _why_ended(self, life, began, at):
+    def _why_ended(self, life, began, at, *, was_killed=False):
         if any(each.target == life.uid for each in self._during(("kill-tenant",), began, at)):
             return KILLED
         if any(_is_on(life, each.target) for each in self._during(("break-card",), began, at)):
             return BROKEN_CARD
+        kills = (each for each in self._during(("kill-kubelet",), began, at) if each.node == life.node)
+        if was_killed and any(abs(began - each.began) < INSTANT_S for each in kills):
+            return START_CUT_OFF
         return self._why_unreachable(life, began, at)
 
     def _why_unreachable(self, life, began, at):
