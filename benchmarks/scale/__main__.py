@@ -3,6 +3,7 @@
   throughput  pods bound each second, against the same kube-scheduler placing whole cards with no extender
   restart     the controller's peak memory, and the time until it serves, with many bound pods
   pending     filter calls, API writes and CPU while many pods wait on a full cluster
+  churn       the controller's memory while many pods come and go
 
 etcd, kube-apiserver and kube-scheduler are real, and the chart is installed. The nodes have 8 cards each,
 and no kubelets. kube-scheduler has the chart's configuration, but for leader election and a higher QPS.
@@ -14,6 +15,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.scale import throughput
+from benchmarks.scale.churn import churn
 from benchmarks.scale.cluster import Rig
 from benchmarks.scale.pending import pending
 from benchmarks.scale.processes import isolate
@@ -22,7 +24,12 @@ from gpupool.errors import GpupoolError
 from gpupool.sandbox.host import require_root
 from gpupool.sandbox.supply.binaries import fetch_binaries
 
-NODES_AND_PODS = {"throughput": (1000, 2000), "restart": (5000, 50_000), "pending": (1000, 1000)}
+NODES_AND_PODS = {
+    "throughput": (1000, 2000),
+    "restart": (5000, 50_000),
+    "pending": (1000, 1000),
+    "churn": (10, 16_000),
+}
 
 
 def parse_options() -> argparse.Namespace:
@@ -55,6 +62,8 @@ def main() -> None:
         )
     elif options.mode == "restart":
         restart(rig, nodes, pods, options.runs)
+    elif options.mode == "churn":
+        churn(rig, nodes, pods)
     else:
         pending(rig, nodes, pods)
 

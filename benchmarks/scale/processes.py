@@ -93,11 +93,12 @@ class Processes:
     def cpu_s_since(self, before: dict[str, float]) -> dict[str, float]:
         return {name: cpu_s - before.get(name, 0) for name, cpu_s in self.cpu_s().items()}
 
-    def peak_rss_mib(self, name: str) -> float:
+    def memory_mib(self, name: str, figure: str) -> float:
+        """`figure` is a field of /proc/PID/status."""
         statuses = [
             (folder / "status").read_text() for member, folder, _ in self._members() if member == name
         ]
-        return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) / 1024
+        return sum(int(status.partition(f"{figure}:")[2].split()[0]) for status in statuses) / 1024
 
     def _members(self) -> Iterator[tuple[str, Path, list[str]]]:
         sessions = {str(process.pid): name for name, process in self._running.items()}

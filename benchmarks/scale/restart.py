@@ -42,7 +42,7 @@ def restart(rig: Rig, nodes: int, pods: int, starts: int) -> None:
             for number in range(start * per_start, (start + 1) * per_start):
                 _place(cluster, f"new-{number}", nodes)
             time.sleep(AFTERMATH_S)
-            rss_mib = cluster.processes.peak_rss_mib("controller")
+            rss_mib = cluster.processes.memory_mib("controller", "VmHWM")
             used = f"{cpu_s['controller']:.1f} | {cpu_s['kube-apiserver']:.1f}"
             print(f"| {serving_s:.1f} | {used} | {rss_mib:.0f} |", flush=True)
             cluster.processes.stop("controller")
