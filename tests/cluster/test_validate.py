@@ -60,7 +60,8 @@ def test_a_share_without_the_shim_fails_and_the_node_stays_open(cluster):
 def test_ctrl_c_removes_the_pods(cluster):
     eventually(lambda: not validators(cluster))
     with validators_with(cluster, command=["sh", "-c", "trap exit TERM; sleep 600 & wait"]):
-        command = cluster.sandbox.command(VALIDATE)
+        # A shell's background job ignores SIGINT, and so would its children.
+        command = ["env", "--default-signal=INT", *cluster.sandbox.command(VALIDATE)]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as running:
             eventually(lambda: len(validators(cluster)) == 2)
             running.send_signal(signal.SIGINT)
