@@ -11,10 +11,11 @@ from benchmarks.scale import objects
 from benchmarks.scale.cluster import Cluster
 from gpupool.errors import GpupoolError
 from gpupool.kube.objects import ObjectList
-from gpupool.kube.pods import PODS, Pod
+from gpupool.kube.pods import Pod
 from gpupool.model.names import GRANT_ANNOTATION
 
-BOUND_PODS = f"{PODS}?fieldSelector=spec.nodeName!%3D"
+# The tenants' only: bring-up puts pods of its own on the nodes.
+BOUND_PODS = f"/api/v1/namespaces/{objects.TENANT_NAMESPACE}/pods?fieldSelector=spec.nodeName!%3D"
 
 
 def bound_gpu_pods(cluster: Cluster) -> Iterator[Pod]:

@@ -14,6 +14,7 @@ from gpupool.errors import GpupoolError
 SIDES = ("plain", "gpupool")
 PROCESSES = ("kube-scheduler", "kube-apiserver", "etcd", "controller")
 PERCENTS = (10, 20, 25, 30, 45, 50, 65, 80, 100, 100, 100, 100)
+IDLE_S, IDLE_CORES = 2, 0.1
 HOSTS = ((2, 8), (4, 16), (8, 32), (8, 64))
 
 
@@ -51,6 +52,8 @@ def measure(rig: Rig, nodes: int, count: int, side: str) -> Measure:
     with running_cluster(rig, nodes, pods, gpupool=ours) as cluster:
         if ours:
             cluster.start_controller()
+            # Bring-up first writes to every node, which is no part of placing a pod.
+            cluster.processes.wait_for("controller", lambda: _is_idle(cluster))
         result = _time_bindings(cluster, count)
         if (bound := (audit_grants if ours else audit_whole_cards)(cluster)) != count:
             raise GpupoolError(f"only {bound} of {count} pods are bound")
@@ -58,6 +61,12 @@ def measure(rig: Rig, nodes: int, count: int, side: str) -> Measure:
     cells = " | ".join(f"{cpu[name]:.2f}" if name in cpu else "-" for name in PROCESSES)
     print(f"| {side} | {result.pods_per_s:.0f} | {cells} | {sum(cpu.values()):.2f} |", flush=True)
     return result
+
+
+def _is_idle(cluster: Cluster) -> bool:
+    before = cluster.processes.cpu_s()
+    time.sleep(IDLE_S)
+    return cluster.processes.cpu_s_since(before)["kube-apiserver"] < IDLE_S * IDLE_CORES
 
 
 def _time_bindings(cluster: Cluster, count: int) -> Measure:
