@@ -1,6 +1,6 @@
 """Why a request does not fit: a reason code, the numbers, and the next step."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
@@ -51,9 +51,12 @@ def explain(
     return Refusal(refusal.code, f"{refusal.detail} Not considered: {left_out}.")
 
 
-def _has_its_kind(ledger: Ledger, request: Request, nodes: Iterable[str]) -> bool:
-    cards = [card for node in nodes for card in ledger.cards(node) if accepts(request.cards, card)]
-    return all(any(takes(card, container) for card in cards) for container in request.containers)
+def _has_its_kind(ledger: Ledger, request: Request, nodes: Collection[str]) -> bool:
+    def has_card_for(container: ContainerRequest) -> bool:
+        cards = (card for node in nodes for card in ledger.cards(node))
+        return any(accepts(request.cards, card) and takes(card, container) for card in cards)
+
+    return all(map(has_card_for, request.containers))
 
 
 def _explain(ledger: Ledger, request: Request, nodes: Sequence[str], settings: PlacementSettings) -> Refusal:
