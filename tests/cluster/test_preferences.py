@@ -17,12 +17,24 @@ def bound(cluster, count):
     return eventually(placed)
 
 
-def preferring(node):
+def preferring(*nodes):
     term = {
         "weight": 1,
-        "preference": {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": [node]}]},
+        "preference": {"matchExpressions": [{"key": HOSTNAME, "operator": "In", "values": nodes}]},
     }
     return {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
+
+
+def two_replicas_that_pack(name):
+    """Where `priced` puts a pod depends on the pods of earlier tests."""
+    deployment = workload("Deployment", name, memory(1024))
+    deployment["spec"]["replicas"] = 2
+    deployment["spec"]["template"]["metadata"]["annotations"] = {"gpupool.io/policy": "pack"}
+    return deployment
+
+
+def nodes_of(app, pods):
+    return {each["spec"]["nodeName"] for each in pods.values() if each["metadata"]["labels"]["app"] == app}
 
 
 def test_preferred_affinity_wins_wherever_the_share_fits(cluster):
@@ -35,20 +47,17 @@ def test_preferred_affinity_wins_wherever_the_share_fits(cluster):
 
 
 def test_replicas_spread_only_when_they_ask_to(cluster):
-    packed, spread = (workload("Deployment", name, memory(1024)) for name in ("packed", "spread"))
+    packed, spread = map(two_replicas_that_pack, ("packed", "spread"))
+    # A preference that decides nothing brings in kube-scheduler's scoring, which spreads replicas by default.
+    packed["spec"]["template"]["spec"]["affinity"] = preferring("node1", "node2")
     constraint = {"maxSkew": 1, "topologyKey": HOSTNAME, "whenUnsatisfiable": "ScheduleAnyway"}
     spread["spec"]["template"]["spec"]["topologySpreadConstraints"] = [
         constraint | {"labelSelector": spread["spec"]["selector"]}
     ]
-    for each in (packed, spread):
-        each["spec"]["replicas"] = 2
-    cluster.apply(packed, spread)
-    pods = bound(cluster, 4)
-    nodes = {
-        app: {p["spec"]["nodeName"] for name, p in pods.items() if name.startswith(app)}
-        for app in ("packed", "spread")
-    }
-    assert (len(nodes["packed"]), len(nodes["spread"])) == (1, 2)
+    cluster.apply(packed)
+    assert len(nodes_of("packed", bound(cluster, 2))) == 1
+    cluster.apply(spread)
+    assert len(nodes_of("spread", bound(cluster, 4))) == 2
 
 
 def test_two_cards_come_from_behind_one_switch(cluster):
