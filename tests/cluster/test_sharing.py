@@ -7,6 +7,7 @@ import pytest
 
 from gpupool import assets
 from tests.cluster.driving import cards_in, container, granted_cards, memory, pod
+from tests.cluster.teams import bound
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.cluster
@@ -109,6 +110,9 @@ def test_selectors_and_node_names_choose_the_node(cluster):
 
 
 def test_the_examples_run_and_can_be_applied_again(cluster):
+    # By the prices that earlier tests have left, the shares may take a part of every T4.
+    cluster.kubectl("apply", "-f", str(assets.examples_dir() / "nvidia-whole.yaml"))
+    bound(cluster, "nvidia-whole")
     for _ in range(2):
         cluster.kubectl("apply", "-f", str(assets.examples_dir()))
         eventually(lambda: len(cluster.pods()) == len(list(assets.examples_dir().glob("*.yaml"))))
