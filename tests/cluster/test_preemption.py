@@ -29,8 +29,9 @@ def with_cpu(limits, milli):
 
 
 def test_only_one_cards_victims_go_and_the_room_is_kept_for_the_preemptor(cluster, a10s):
-    slow = ["sh", "-c", "trap 'sleep 2; exit 0' TERM; sleep 3600 & wait"]
-    lingering = {"containers": [container(memory(11000), command=slow)], "terminationGracePeriodSeconds": 5}
+    # The victims stay until they are let go, since the nomination ends with them.
+    slow = ["sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done"]
+    lingering = {"containers": [container(memory(11000), command=slow)], "terminationGracePeriodSeconds": 50}
     victims = {f"low-{card}-{number}": uuid for card, uuid in enumerate(a10s) for number in range(2)}
     create(cluster, *(on_a10(name, {}, "test-low", card=uuid, **lingering) for name, uuid in victims.items()))
     cluster.running(*victims)
@@ -42,6 +43,9 @@ def test_only_one_cards_victims_go_and_the_room_is_kept_for_the_preemptor(cluste
     create(cluster, on_a10("urgent", memory(20000), "test-high"))
     assert "evicting 2 pods" in cluster.event("urgent", "Preempting")
     eventually(lambda: cluster.pods()["urgent"]["status"].get("nominatedNodeName") == "node2")
+    eventually(lambda: len(staying(cluster)) == 2)
+    for name in victims.keys() - staying(cluster):
+        cluster.exec(name, "touch", "/tmp/go", check=False)
     (taken,) = granted_cards(cluster.running("urgent")["urgent"])
     assert staying(cluster) == {"urgent", *(name for name, uuid in victims.items() if uuid != taken)}
     evicted = next(name for name, uuid in victims.items() if uuid == taken)
