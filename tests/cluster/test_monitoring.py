@@ -48,6 +48,18 @@ class Scraper:
         values = ([each["value"][1] for each in json.loads(text)["data"]["result"]] for text in answers)
         return [query for query, found in zip(queries, values, strict=True) if set(found) <= {"NaN"}]
 
+    def wait_for_data(self, queries):
+        """A scrape that takes over a second fails, and its series are gone until the next."""
+        missing = list(queries)
+
+        def has_all():
+            missing[:] = self.without_data(missing)
+            return not missing
+
+        with contextlib.suppress(AssertionError):  # the comparison below shows which
+            eventually(has_all)
+        assert missing == []
+
 
 @contextlib.contextmanager
 def scraping(cluster, folder):
@@ -109,10 +121,13 @@ def dashboard_queries(namespace):
 
 
 def assert_promtool_passes(scraper):
-    targets = scraper.api("targets")["activeTargets"]
-    jobs = sorted((each["labels"]["job"], each["labels"].get("node"), each["health"]) for each in targets)
-    agents = [("gpupool-agent", f"node{number}", "up") for number in (1, 2)]
-    assert jobs == [*agents, ("gpupool-controller", None, "up")]
+    def all_up():
+        found = scraper.api("targets")["activeTargets"]
+        return all(each["health"] == "up" for each in found) and found
+
+    targets = eventually(all_up)
+    jobs = sorted((each["labels"]["job"], each["labels"].get("node")) for each in targets)
+    assert jobs == [("gpupool-agent", "node1"), ("gpupool-agent", "node2"), ("gpupool-controller", None)]
     for page in scraper.fetch([(each["scrapeUrl"], {}) for each in targets]):
         result = promtool("check", "metrics", stdin=page)
         assert [line for line in result.stderr.splitlines() if not re.fullmatch(NVIDIAS_STYLE, line)] == []
@@ -130,7 +145,7 @@ def assert_alerts_name_the_card_and_pods(scraper, namespace, card):
     rules = scraper.api("rules")["groups"][0]["rules"]
     assert {rule["health"] for rule in rules} == {"ok"}
     names = {name for rule in rules for name in re.findall(r"gpupool_\w+", rule["query"])}
-    assert scraper.without_data(sorted(names - EMPTY_HERE)) == []
+    scraper.wait_for_data(sorted(names - EMPTY_HERE))
     pages = scraper.fetch([(each["scrapeUrl"], {}) for each in scraper.api("targets")["activeTargets"]])
     assert set(re.findall(r"# TYPE (\w+)", "".join(pages))) >= EMPTY_HERE
 
@@ -142,12 +157,12 @@ def assert_top_shows(cluster):
         assert terminal.process.wait() == 0
     lines = cluster.run(*GPUPOOL, "top", "-n", cluster.namespace).stdout
     assert re.search(r"/worker \(main\) +1\.[1-4]/4\.0 \S+ +\d+/30 ", lines), lines
-    assert re.search(r"/waiting +pending \d+\w: .*InsufficientMemory", lines), lines
+    assert re.search(r"/waiting +pending [\d.]+[sm]: .*InsufficientMemory", lines), lines
 
 
 def assert_report_sums(cluster, scraper):
     samples = 'count_over_time(gpupool_container_memory_used_bytes{pod="worker"}[20s])'
-    eventually(lambda: not scraper.without_data([f"{samples} > {LEAST_SAMPLES + 1}"]))
+    scraper.wait_for_data([f"{samples} > {LEAST_SAMPLES + 1}"])
     address = f"http://prometheus.{cluster.namespace}:9090"
     with charts_prometheus(cluster, address):
         options = ("--since=20s", "--min-hours=1", "-n", cluster.namespace, "-o", "json")
@@ -186,17 +201,14 @@ def test_metrics_alerts_dashboards_top_and_report_all_see_the_cluster(cluster, t
             *prometheus_service(scraper.url),
         )
         cluster.running("worker", "doomed", "stranger", "relay", "asleep")
-        eventually(lambda: not scraper.without_data(["gpupool_leader"]))
+        scraper.wait_for_data(["gpupool_leader"])
         # Rates need something to happen between two scrapes.
         cluster.apply(pod("late", memory(1024), **on_node("node2")))
         cluster.sandbox.inject_fault("node1", 1, "xid:79")
         try:
             cluster.run(*GPUPOOL, "cordon", "node1", "3")
             assert_alerts_name_the_card_and_pods(scraper, cluster.namespace, second)
-            queries = dashboard_queries(cluster.namespace)
-            with contextlib.suppress(AssertionError):
-                eventually(lambda: not scraper.without_data(queries), timeout_s=60)
-            assert scraper.without_data(queries) == []
+            scraper.wait_for_data(dashboard_queries(cluster.namespace))
             assert_promtool_passes(scraper)
             assert_top_shows(cluster)
             assert_report_sums(cluster, scraper)
