@@ -52,6 +52,8 @@ def test_a_drained_card_is_empty_healthy_and_closed_until_it_is_uncordoned(clust
         assert drain.stdout.read().endswith("/guarded\nnode1 card 0 drained\n")
     assert drain.returncode == 0
 
+    # The drain does not wait for the gang's pod on another card.
+    eventually(lambda: "worker-1" not in cluster.pods())
     pods = cluster.running("bystander", "elsewhere")
     assert pods.keys() == {"bystander", "elsewhere", "late"}
     assert "nodeName" not in pods["late"]["spec"]

@@ -92,6 +92,7 @@ def test_a_running_container_follows_its_size_in_every_layer(cluster):
     cluster.event("waiting", "InsufficientMemory")
     assert resize(cluster, memory="3Gi", compute=50).startswith("Resized")
     assert granted_cards(cluster.running("waiting")["p"]) == {card["uuid"]: 3072}
+    eventually(lambda: sizes_seen(cluster)[-1] == 3072)
     assert sizes_seen(cluster) == [2048, 6144, 3072], "a refused shrink never touched the limit"
 
     cluster.exec("p", "sh", "-c", "kill 1", check=False)
@@ -125,6 +126,7 @@ def test_rbac_and_quotas_decide_and_annotations_gain_nothing(cluster):
     )
     annotations = cluster.running("p")["p"]["metadata"]["annotations"]
     assert not forged.items() & annotations.items()
+    assert sizes_seen(cluster) == [2048]
 
     def as_user(role, *argv):
         return cluster.run("sh", "-c", AS_USER, "sh", cluster.namespace, role, *argv, check=False)
