@@ -100,10 +100,11 @@ def bench(idle_bench):
     bench.machine.inject_fault(0, "checkpoint:sparse")
     bench.checkpoint_at(1_000_000)
     yield bench
-    agent = bench.agent_pid()
-    while bench.tenants:
-        bench.tenants.pop().end()
-    bench.machine.inject_fault(0, "clear")
-    eventually(lambda: not read_report(bench.site).cards[0].tenants and not bench.on_card())
-    eventually(lambda: f"{bench.site.pool}/turns" not in Path("/proc/net/unix").read_text())
-    assert "Traceback" not in Path(f"/proc/{agent}/fd/2").read_text()
+    # Opened now, since an agent with no tenants soon ends.
+    with Path(f"/proc/{bench.agent_pid()}/fd/2").open() as agents_log:
+        while bench.tenants:
+            bench.tenants.pop().end()
+        bench.machine.inject_fault(0, "clear")
+        eventually(lambda: not read_report(bench.site).cards[0].tenants and not bench.on_card())
+        eventually(lambda: f"{bench.site.pool}/turns" not in Path("/proc/net/unix").read_text())
+        assert "Traceback" not in agents_log.read()

@@ -22,7 +22,7 @@ def test_the_agent_is_killed_at_each_step(bench):
     sleeper, waker = bench.elastic("--park"), bench.elastic()
     sleeper.fill().receive()
     bench.checkpoint_at(SLOW_MIB_PER_S)
-    bench.wait_for(waker.fill(), "waiting")
+    waker.fill()
     eventually(lambda: parker_exists(sleeper))
     bench.kill_agent()  # during the checkpoint
     waker.receive()

@@ -16,7 +16,10 @@ CALLS = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuG
 CALLS += [f"{call}_ptsz" for call in CALLS] + ["cuLaunch", "cuLaunchGrid", "cuLaunchGridAsync"]
 
 # Launches 10 ms kernels for half a second, and answers with their number: 50 or more with no cap.
-COUNT_LAUNCHES = "sum(1 for _ in itertools.takewhile(lambda _: time.time() < end, iter(launch, 0)))"
+COUNT_LAUNCHES = (
+    "(end := time.time() + 0.5) and "
+    "sum(1 for _ in itertools.takewhile(lambda _: time.time() < end, iter(launch, 0)))"
+)
 
 
 def start_load(share, call="cuLaunchKernel", device=0):
@@ -25,21 +28,15 @@ def start_load(share, call="cuLaunchKernel", device=0):
     return program
 
 
-def send_count(program):
-    program("end = time.time() + 0.5")
-    program.send(COUNT_LAUNCHES)
-
-
 def count(program):
-    send_count(program)
-    return program.receive()
+    return program(COUNT_LAUNCHES)
 
 
 def test_every_launch_call_is_capped(new_share, outsider):
     offered = [call for call in CALLS if outsider(f"hasattr(cuda.raw, '{call}')")]
     programs = {call: start_load(new_share(1024, compute_percent=5), call) for call in offered}
     for program in programs.values():
-        send_count(program)
+        program.send(COUNT_LAUNCHES)
     counts = {call: program.receive() for call, program in programs.items()}
     assert len(counts) >= 8
     assert {call: count for call, count in counts.items() if count > 12} == {}

@@ -71,12 +71,19 @@ def elastic(new_share, machine):
     machine.inject_fault(0, "clear")
 
 
-def started(share):
-    program = share.puppet(start=False)
-    program.send("from notebook import Notebook; data = Notebook(cuda.start(), 64, seed=1)")
+def admit(program, share):
+    """The program asks again if its wait is shorter than this process takes to answer."""
+    program.send(f"while code_of(cuda.start) == {OUT_OF_MEMORY}: pass")
     line = Line(share)
     line.admit()
     program.receive()
+    return line
+
+
+def started(share):
+    program = share.puppet(start=False)
+    line = admit(program, share)
+    program("from notebook import Notebook; data = Notebook(cuda, 64, seed=1)")
     return program, line
 
 
@@ -142,9 +149,10 @@ def test_a_call_that_gets_no_turn_fails_and_loses_nothing(elastic, outsider):
     )
     assert program("Nvml().memory_mib()[2]") == 256 + 64  # which does not wake it
     line.until(asks=True), line.until(asks=False)
-    program.send("data.is_intact()")
+    program.send(f"while code_of(data.is_intact) == {OUT_OF_MEMORY}: pass")
     line.admit()
-    assert program.receive() is True
+    program.receive()
+    assert program("data.is_intact()")
 
 
 def test_a_parked_process_can_be_restored_unasked(elastic):
@@ -170,7 +178,8 @@ def test_a_process_is_not_restored_onto_a_full_card(elastic, outsider):
 @pytest.mark.parametrize("wait", ["None", "cuda.cuCtxSynchronize()"])
 def test_a_long_kernel_is_not_idle(elastic, wait):
     program, line = started(elastic())
-    program.send(f"(load := Load(cuda)).launcher(60_000 * load.rounds_per_ms)(), {wait}")
+    program("(load := Load(cuda)).launcher(60_000 * load.rounds_per_ms)()")
+    program.send(wait)
     time.sleep(2)
     assert not line.park("park 99999")
     assert not line.report.rested_ms
@@ -246,10 +255,7 @@ def test_an_exit_that_blocks_in_the_driver_is_finished_with_its_status_and_outpu
     program = share.puppet(start=False)
     driver = machine.library_dir / f"libcuda.so.{machine.driver_version}"
     program(f"libc = CDLL(None); libc['__cxa_atexit'](CDLL({str(driver)!r}).cuCtxSynchronize, None, None)")
-    program.send("cuda.start() and None")
-    line = Line(share)
-    line.admit()
-    program.receive()
+    line = admit(program, share)
     assert line.park()
     program.send("libc.puts(b'last words'), libc.exit(7)")
     assert (program.process.communicate(timeout=60)[0], program.process.returncode) == ("last words\n", 7)
@@ -260,10 +266,7 @@ def test_an_exiting_process_is_not_restored_for_a_thread_that_was_waiting(elasti
     share = elastic()
     program = share.puppet(start=False)
     program("libc = CDLL(None); libc['__cxa_atexit'](libc.pause, None, None)")
-    program.send("cuda.start() and None")
-    line = Line(share)
-    line.admit()
-    program.receive()
+    line = admit(program, share)
     assert line.park()
     program("import threading; threading.Thread(target=cuda.start, daemon=True).start()")
     line.until(asks=True)
