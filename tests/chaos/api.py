@@ -82,11 +82,12 @@ class Pods:
     def _list(self):
         listed = self._api.get(PODS)
         present = {pod["metadata"]["uid"] for pod in listed["items"]}
+        now = time.monotonic()  # one for all: a list does not say what came first
         with self._lock:
             for pod in [pod for uid, pod in self._now.items() if uid not in present]:
-                self._note(pod, gone=True)
+                self._note(pod, now, gone=True)
             for pod in listed["items"]:
-                self._note(pod)
+                self._note(pod, now)
         self._on_binding(listed["items"])
         return listed["metadata"]["resourceVersion"]
 
@@ -97,19 +98,21 @@ class Pods:
             version = event["object"]["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
                 with self._lock:
-                    newly_bound = self._note(event["object"], gone=event["type"] == "DELETED")
+                    newly_bound = self._note(
+                        event["object"], time.monotonic(), gone=event["type"] == "DELETED"
+                    )
                 if newly_bound:
                     self._on_binding(self.now())
         return version
 
-    def _note(self, pod, gone=False):
+    def _note(self, pod, now, gone=False):
         uid = pod["metadata"]["uid"]
         self._now[uid] = pod
         if gone:
             del self._now[uid]
         before = self._lives.get(uid)
         was_bound = before is not None and before.bound is not None
-        self._lives[uid] = life = advance(before, pod, time.monotonic(), gone)
+        self._lives[uid] = life = advance(before, pod, now, gone)
         return life.bound is not None and not was_bound
 
 

@@ -7,6 +7,7 @@ from random import Random
 from tests.chaos.api import PODS
 from tests.chaos.checks.ending import is_live
 from tests.chaos.checks.facts import Fault
+from tests.chaos.checks.timing import API_AWAY
 from tests.chaos.nodes import SYSTEM
 
 # How often each is drawn, and the least and most seconds that it lasts. The Lease runs out after 15.
@@ -32,7 +33,9 @@ KINDS = {
 SPARED_AFTER = 0.5
 FATAL_TO_CONTROLLERS = ("kill-leader", "kill-controller", "pause-leader")
 SPARING_CUT_S = 2.5
-RETRY_S, GIVE_UP_S = 0.5, 60
+RETRY_S = 0.5
+# A busy machine has taken 50 s to start the API server, and a node may have no tenant for minutes after that.
+GIVE_UP_S = 300
 
 
 def plan(seed, count, card_counts):
@@ -60,7 +63,7 @@ def plan(seed, count, card_counts):
 
 def part_of(fault):
     """Two faults on one part do not overlap, lest one undo the other."""
-    if fault.kind in ("kill-api-server", "expire-watches"):
+    if fault.kind in API_AWAY:
         return "api-server"
     return fault.kind.rpartition("-")[2], fault.node
 
@@ -75,7 +78,7 @@ class Injector:
 
     def inject(self, fault):
         """Says whether it happened."""
-        fault.began = time.monotonic()
+        fault.began = fault.struck = time.monotonic()
         while getattr(self, fault.kind.replace("-", "_"))(fault) is False:
             if time.monotonic() > fault.began + GIVE_UP_S:
                 return False
@@ -116,6 +119,7 @@ class Injector:
 
     def kill_kubelet(self, fault):
         with self._sandbox.kubelet_killed(fault.node):
+            fault.struck = time.monotonic()
             time.sleep(fault.seconds)
 
     def kill_api_server(self, fault):
@@ -179,7 +183,7 @@ class Injector:
         return [(node, each) for node, each in self._own("agent") if node.name == name]
 
     def _wait_for_api_server(self):
-        deadline = time.monotonic() + 3 * GIVE_UP_S
+        deadline = time.monotonic() + GIVE_UP_S
         while not self._api.attempt("GET", "/readyz"):
             assert time.monotonic() < deadline, "the API server has not come back"
             time.sleep(RETRY_S)

@@ -24,6 +24,7 @@ REFUSAL = re.compile(
     r'^I(\d{4} \S+) .*"Pod admission denied" podUID="(\S+)" \S+ reason="(\S+)" message="(.*)"$', re.MULTILINE
 )
 REGISTRATION = re.compile(r'^I(\d{4} \S+) .*"Got registration request from device plugin', re.MULTILINE)
+NODE_LISTING = re.compile(r'^I(\d{4} \S+) .*"Caches populated" type="\*v1\.Node"', re.MULTILINE)
 GONE = (FileNotFoundError, ProcessLookupError, PermissionError)
 
 
@@ -179,6 +180,10 @@ def refusals_in(log):
 
 def registrations_in(log):
     return [_when(at) for at in REGISTRATION.findall(log)]
+
+
+def node_listings_in(log):
+    return [_when(at) for at in NODE_LISTING.findall(log)]
 
 
 def _when(stamp):

@@ -47,7 +47,8 @@ def verdict(run, logs):
         "memory": [asdict(each) for each in trends],
         "descriptors": {"before": _descriptors(run.idle_before), "after": _descriptors(run.idle_after)},
         "faults": [
-            asdict(e) | {"began": _since(run, e.began), "ended": _since(run, e.ended)} for e in run.faults
+            asdict(each) | {key: _since(run, getattr(each, key)) for key in ("began", "struck", "ended")}
+            for each in run.faults
         ],
         "upsets": [asdict(each) | {"at": _since(run, each.at)} for each in upsets],
         "samples": [

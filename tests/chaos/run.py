@@ -10,10 +10,12 @@ from pathlib import Path
 from tests.chaos import faults, workloads
 from tests.chaos.api import NAMESPACE, PODS, PatientApi, Pods
 from tests.chaos.checks import ending
-from tests.chaos.checks.disturbance import disturbed, upsets, with_refusals
+from tests.chaos.checks.disturbance import disturbed, upsets
 from tests.chaos.checks.facts import Finding, Record
+from tests.chaos.checks.refusals import with_refusals
+from tests.chaos.checks.timing import last_api_return
 from tests.chaos.churn import Churn
-from tests.chaos.nodes import Node, refusals_in, registrations_in
+from tests.chaos.nodes import Node, node_listings_in, refusals_in, registrations_in
 from tests.chaos.watcher import Watcher
 
 INSTANCES = 4
@@ -105,7 +107,8 @@ class Run:
                     break
                 if earlier := under_way.get(faults.part_of(fault)):
                     earlier.result()
-                under_way[faults.part_of(fault)] = threads.submit(self._inject, fault)
+                under_way[faults.part_of(fault)] = injection = threads.submit(self._inject, fault)
+                self._threads.append(injection)
                 time.sleep(FAULT_GAP_S)
             else:
                 self._wait_for_pods(self._pod_count)
@@ -135,7 +138,7 @@ class Run:
                 return False
             if started >= count:
                 return True
-            if now > self._moved_at + REST_S:
+            if now > max(self._moved_at, last_api_return(list(self.faults))) + REST_S:
                 self.watcher.report([Finding("stuck", "the pool", f"no pod has started for {REST_S} s")])
                 return False
             self._pause()
@@ -151,7 +154,9 @@ class Run:
         logs = {name: node.kubelet_log() for name, node in self._nodes.items()}
         lives = with_refusals(self.pods.lives(), refusals_in("\n".join(logs.values())))
         registrations = {name: registrations_in(log) for name, log in logs.items()}
-        return Record(lives, self.watcher.journal(), list(self.faults), registrations, self._emptied)
+        listings = {name: node_listings_in(log) for name, log in logs.items()}
+        journal = self.watcher.journal()
+        return Record(lives, journal, list(self.faults), registrations, self._emptied, listings)
 
     def _come_to_rest(self):
         self.say("The faults are over. Waiting until every pod that fits runs")

@@ -3,31 +3,17 @@
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tests.chaos.checks.facts import Finding
+from tests.chaos.checks.refusals import is_kubelets_own
+from tests.chaos.checks.timing import AFTERMATH_S, INSTANT_S, SKEW_S, during
 
-# How long a part may take to come back, or an effect to be seen, on a busy machine.
-AFTERMATH_S = 45
-# The watch may deliver two things in either order.
-SKEW_S = 5
-# For things that must have happened at once.
-INSTANT_S = 2
-# The kubelet admits by its Node's status, which it updates every 10 s.
-NODE_STATUS_S = 15
 # Half of the silence after which the tunnel gives a connection up.
 TUNNEL_RIDES_OUT_S = 6
 RESIDENT = "resident-"
 # For its turn on the card, or for a link.
 MAY_WAIT = ("elastic", "remote")
-PLUGIN_AWAY = ("kill-agent", "replace-agent", "kill-kubelet")
-KUBELETS_OWN = re.compile(
-    r"no healthy devices present|previously allocated devices are no longer healthy|unregistered device"
-    r"|unknown Device Plugin|endpoint .* has been stopped|code = (Unavailable|Canceled)"
-    r"|^OutOf(nvidia\.com|gpupool\.io)/",
-    re.IGNORECASE,
-)
-STALE_DEVICES = "requested number of devices unavailable"
 # containerd kills the shim that it is starting when its caller goes away.
 CANCELLED_START = re.compile(r"StartError.*(context canceled|failed to start shim.*signal: killed)")
 
@@ -52,22 +38,11 @@ class Upset:
     cause: str | None  # None: it was disturbed
 
 
-def with_refusals(lives, refusals):
-    """A restarted kubelet stops a pod that it refuses, and calls it Succeeded if it exits with 0."""
-    merged = dict(lives)
-    for uid, (at, text) in refusals.items():
-        if (life := lives.get(uid)) and (life.deleted is None or at < life.deleted):
-            merged[uid] = replace(life, failed=at, refusal=text)
-    return merged
-
-
 def upsets(record):
-    judge, entries = _Judge(record), defaultdict(list)
-    for entry in record.journal:
-        entries[entry.pod_uid].append(entry)
+    judge = _Judge(record)
     # Servers first: what befalls one explains its tenant's trouble.
     for life in sorted(record.lives.values(), key=lambda life: not life.serves):
-        for upset in judge.upsets_of(life, entries[life.uid]):
+        for upset in judge.upsets_of(life):
             if life.serves and upset.cause:
                 judge.servers_lost[life.serves].append(upset.at)
             yield upset
@@ -91,9 +66,12 @@ class _Judge:
         for life in record.lives.values():
             self._workloads[life.workload].append(life)
             self._servers[life.serves].append(life)
-        self.servers_lost = defaultdict(list)
+        self._entries, self.servers_lost = defaultdict(list), defaultdict(list)
+        for entry in record.journal:
+            self._entries[entry.pod_uid].append(entry)
 
-    def upsets_of(self, life, entries):
+    def upsets_of(self, life):
+        entries = self._entries[life.uid]
         if life.refusal:
             cause = self._why_refused(life, ran=any(each.at < life.failed for each in entries))
             yield Upset(life.name, life.failed, f"refused on {life.node}: {life.refusal}", cause)
@@ -112,40 +90,19 @@ class _Judge:
             cause = self._why_ended(life, began, entry.at, was_killed=entry.event == "started")
             yield Upset(life.name, entry.at, f"{entry.container} on {life.node} {what}", cause)
 
-    def _during(self, kinds, since, until):
-        return [
-            each
-            for each in self._record.faults
-            if each.kind in kinds and each.began <= until and since <= each.ended + AFTERMATH_S
-        ]
+    def _during(self, kinds, since, until, node=None):
+        return during(self._record.faults, kinds, since, until, node)
 
     def _why_refused(self, life, ran):
         since = life.bound if life.bound is not None and not ran else life.failed
-        away = [each for each in self._during(PLUGIN_AWAY, since, life.failed) if each.node == life.node]
-        if away and KUBELETS_OWN.search(life.refusal) and self._plugin_was_away(life, away):
-            if not ran:
-                return REFUSED_BY_KUBELET
-            if any(each.kind == "kill-kubelet" for each in away):
-                return FAILED_BY_KUBELET
-        # Bound as the kubelet died, it is in the next one's first list.
-        kills = (each for each in away if each.kind == "kill-kubelet" and not ran)
-        if STALE_DEVICES in life.refusal and any(abs(since - each.began) < INSTANT_S for each in kills):
-            return REFUSED_BY_KUBELET
+        if is_kubelets_own(life, self._record, since, ran):
+            return FAILED_BY_KUBELET if ran else REFUSED_BY_KUBELET
         sick = self._during(("break-card",) if ran else ("card-xid", "break-card"), since, life.failed)
         return BROKEN_CARD if any(_is_on(life, each.target) for each in sick) else None
 
-    def _plugin_was_away(self, life, faults):
-        """By the kubelet's log: none had registered since the fault, or one did next with no new cause."""
-        times = self._record.registrations.get(life.node, ())
-        settled = life.failed - (NODE_STATUS_S if life.refusal.startswith("OutOf") else SKEW_S)
-        if not any(max(each.began for each in faults) < at < settled for at in times):
-            return True
-        back = min((at for at in times if at >= settled), default=None)
-        later = (each for each in self._record.faults if each.kind in PLUGIN_AWAY and each.node == life.node)
-        return back is not None and not any(life.failed < each.began < back for each in later)
-
     def _why_not_started(self, life):
-        killed = any(e.node == life.node for e in self._during(("kill-kubelet",), life.failed, life.failed))
+        """The next kubelet reports it only once it has its pods, which may take a minute or more."""
+        killed = self._during(("kill-kubelet",), life.bound or life.created, life.failed, life.node)
         return START_CUT_OFF if killed and CANCELLED_START.search(life.last_status) else None
 
     def _why_ended(self, life, began, at, *, was_killed=False):
@@ -153,8 +110,8 @@ class _Judge:
             return KILLED
         if any(_is_on(life, each.target) for each in self._during(("break-card",), began, at)):
             return BROKEN_CARD
-        kills = (each for each in self._during(("kill-kubelet",), began, at) if each.node == life.node)
-        if was_killed and any(abs(began - each.began) < INSTANT_S for each in kills):
+        kills = self._during(("kill-kubelet",), began, at, life.node)
+        if was_killed and any(each.began - INSTANT_S < began < each.struck + INSTANT_S for each in kills):
             return START_CUT_OFF
         return self._why_unreachable(life, began, at)
 
@@ -185,12 +142,17 @@ class _Judge:
         ):
             return GANG_BROKEN
         if life.kind == "elastic" and any(
-            each.kind != "elastic" and each.cards & cards and _waited(each, at - AFTERMATH_S, at + SKEW_S)
-            for each in tenants
+            each.kind != "elastic" and each.cards & cards and self._was_starting(each, at) for each in tenants
         ):
             return MADE_WAY
         in_vain = any(each.created <= at and not _is_before(each.bound, at) for each in higher)
         return self._why_unreachable(life, life.created, at) or (PREEMPTED_IN_VAIN if in_vain else None)
+
+    def _was_starting(self, life, at):
+        """Room is made when the kubelet comes to start it, which may be long after its Binding."""
+        ends = (life.failed, life.deleted, *(each.at for each in self._entries[life.uid][:1]))
+        until = min((each for each in ends if each is not None), default=math.inf)
+        return life.created <= at + SKEW_S and until >= at - AFTERMATH_S
 
 
 def _interruptions(life, entries):

@@ -81,6 +81,7 @@ class Fault:
     card: int | None = None
     seconds: float = 0
     began: float = 0
+    struck: float = 0  # later than `began` for a killed kubelet: when it was known to be dead
     ended: float = float("inf")
     target: str = ""  # the UUID of the card or the UID of the pod that it hit
 
@@ -127,3 +128,4 @@ class Record:
     faults: list[Fault]
     registrations: dict[str, list[float]] = field(default_factory=dict)  # of device plugins, by node
     emptied: float = float("inf")  # when the run began to delete everything
+    node_listings: dict[str, list[float]] = field(default_factory=dict)  # when each kubelet read its Node
