@@ -1,6 +1,7 @@
 """Drives a sandbox as a user would, with kubectl and gpupool. Waiting and tidying ask the API directly."""
 
 import json
+import re
 import secrets
 import subprocess
 import sys
@@ -201,6 +202,17 @@ class Cluster:
         before = agent()["restartCount"]
         self.agent_killer(node)()
         eventually(lambda: (status := agent())["restartCount"] > before and status["ready"])
+
+    def restart_kubelet(self, node):
+        """Returns when the agent is back with it. Until the agent notices, its node looks open."""
+
+        def registrations():
+            metrics = self.api.request("GET", f"/api/v1/nodes/{node}/proxy/metrics").decode()
+            return set(re.findall(r'device_plugin_registration_total\{resource_name="(.+?)"', metrics))
+
+        self.sandbox.restart_kubelet(node)
+        eventually(lambda: registrations() >= {"nvidia.com/gpu", "gpupool.io/vgpu"})
+        eventually(lambda: all(card["healthy"] for card in self.cards(node)))
 
     def scale_controller(self, replicas):
         self.kubectl("scale", "deployment/gpupool-controller", f"--replicas={replicas}", namespace=SYSTEM)

@@ -32,8 +32,7 @@ def static_cpu_manager(cluster):
             until [ -s /var/log/kubelet.exit ]; do sleep 0.05; done
             rm /var/lib/kubelet/cpu_manager_state"""
         cluster.run("sh", "-c", script, stdin=text, node="node2")
-        cluster.sandbox.restart_kubelet("node2")
-        eventually(lambda: all(card["healthy"] for card in cluster.cards("node2")))
+        cluster.restart_kubelet("node2")
 
     static = {
         "cpuManagerPolicy": "static",

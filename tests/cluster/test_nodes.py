@@ -83,8 +83,7 @@ def test_tenants_and_the_agent_outlive_a_kubelet_restart(cluster):
     card = cluster.cards("node2")[0]["uuid"]
     cluster.apply(pod("tenant", memory(2048), card=card))
     cluster.running("tenant")
-    cluster.sandbox.restart_kubelet("node2")
-    eventually(lambda: health(cluster) == [True, True])
+    cluster.restart_kubelet("node2")
     cluster.apply(pod("share", memory(1024), card=card), pod("whole", {"nvidia.com/gpu": 1}, **ON_NODE2))
     tenant = cluster.running("tenant", "share", "whole")["tenant"]
     assert tenant["status"]["containerStatuses"][0]["restartCount"] == 0
@@ -97,8 +96,7 @@ def test_a_rejected_pod_does_not_confuse_the_agent_of_an_older_kubelet(cluster):
 
     def restart_with(text):
         cluster.run("sh", "-c", f"cat > {config}", stdin=text, node="node2")
-        cluster.sandbox.restart_kubelet("node2")
-        eventually(lambda: health(cluster) == [True, True])
+        cluster.restart_kubelet("node2")
 
     has_gate = int(KUBERNETES_VERSION.split(".")[1]) >= 34
     gates = {"featureGates": {"KubeletPodResourcesListUseActivePods": False} if has_gate else {}}
