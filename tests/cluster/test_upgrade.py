@@ -39,7 +39,9 @@ def test_tenants_keep_running_and_keep_their_limits_through_an_upgrade_and_a_rol
         assert shim_of(cluster, "restarted") == first != second
         for name in ("old", "restarted", "new"):
             assert_held(cluster, name)
-        assert (shims_on(cluster, "node1"), shims_on(cluster, "node2")) == ({first, second}, {second})
+        # The files of an earlier test's tenant keep the first there until the agent has tidied.
+        eventually(lambda: shims_on(cluster, "node2") == {second})
+        assert shims_on(cluster, "node1") == {first, second}
         assert "addedLater" in releases.status_fields(cluster.api.get(DEFINITION))
     finally:
         helm(cluster, "rollback", "gpupool")
