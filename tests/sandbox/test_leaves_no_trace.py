@@ -85,7 +85,7 @@ def test_down_with_pods_running(sandbox):
     sandbox.up(nodes=1, install=False)
     for arguments in (
         "run idle --image gpupool.local/workload -- sleep 987",
-        "wait --for=condition=Ready pod/idle",
+        "wait --for=condition=Ready pod/idle --timeout=120s",
     ):
         subprocess.run(sandbox.command(["kubectl", *arguments.split()]), check=True)
     processes = descendants(sandbox.state.cgroup_name)
