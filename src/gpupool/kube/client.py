@@ -51,10 +51,9 @@ class Status(msgspec.Struct):
 class ApiClient:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=0),
-            headers={"User-Agent": f"gpupool/{__version__}", "Accept": "application/json"},
-        )
+        # A connection's TLS buffers grow to the most that it has carried, and a pool uses its connections in
+        # turn. So lists and watches keep apart from the many that a burst of Bindings opens.
+        self._for_objects, self._for_lists = _new_session(credentials), _new_session(credentials)
         self._before_write: Callable[[], Awaitable[None]] | None = None
         self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
@@ -74,7 +73,8 @@ class ApiClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._for_objects.close()
+        await self._for_lists.close()
 
     async def get(self, path: str, kind: type[T], query: Mapping[str, str] | None = None) -> T:
         return msgspec.json.decode(await self._send("GET", path, query), type=kind)
@@ -142,8 +142,9 @@ class ApiClient:
         headers = [("Content-Type", content_type), *self._credentials.impersonation]
         if authorization := await self._credentials.authorization():
             headers.append(("Authorization", authorization))
+        session = self._for_lists if method == "GET" and query else self._for_objects
         try:
-            async with self._session.request(
+            async with session.request(
                 method,
                 server + path,
                 params=query,
@@ -158,6 +159,13 @@ class ApiClient:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(None, f"no answer from {server}: {str(error) or 'timed out'}") from error
+
+
+def _new_session(credentials: Credentials) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=credentials.tls, limit=0),
+        headers={"User-Agent": f"gpupool/{__version__}", "Accept": "application/json"},
+    )
 
 
 def _message(status: int, body: bytes) -> str:
