@@ -127,6 +127,44 @@ async def test_a_drained_server_takes_its_tenant_along(stage, server, change):
     assert (stage.evicted, reasons(stage)) == (["p"], ["RemoteCardsLost"])
 
 
+def taint(stage, *keys):
+    taints = [{"key": f"node.kubernetes.io/{key}", "effect": "NoSchedule"} for key in keys]
+    stage.term.pool.node_changed(msgspec.convert(stage.nodes["a"] | {"spec": {"taints": taints}}, Node))
+
+
+@pytest.mark.parametrize("key", ["not-ready", "unreachable"])
+async def test_a_pod_yet_to_start_waits_each_time_that_its_lender_is_not_ready(stage, server, key):
+    stage.pods["p"]["status"]["phase"] = "Pending"
+    stage.touch("p")
+    for _ in range(2):
+        taint(stage, key)
+        stage.end(server)
+        for seconds in (0, 290):
+            await stage.step(seconds)
+        assert (stage.served(), reasons(stage)) == ({}, ["RemoteServerWaiting"])
+        taint(stage)
+        await stage.step(3)
+        assert (stage.served(), stage.evicted) == ({server: "p"}, [])
+
+
+@pytest.mark.parametrize(
+    ("phase", "keys", "seconds"),
+    [
+        ("Pending", ["unreachable"], 300),
+        ("Pending", ["unreachable", "out-of-service"], 0),
+        ("Running", ["unreachable"], 0),
+    ],
+)
+async def test_a_lender_that_is_not_ready_is_given_up(stage, server, phase, keys, seconds):
+    stage.pods["p"]["status"]["phase"] = phase
+    stage.touch("p")
+    taint(stage, *keys)
+    stage.end(server)
+    for each in (0, seconds):
+        await stage.step(each)
+    assert (stage.evicted, reasons(stage)[-1]) == (["p"], "RemoteCardsLost")
+
+
 async def test_a_budget_does_not_keep_a_pod_that_has_lost_its_cards(stage, server):
     stage.set_budget("team", "web", 0)
     stage.term.pool.node_removed(msgspec.convert(stage.nodes["a"], Node))

@@ -10,6 +10,7 @@ from gpupool.controller.placing.pool import Pool
 from gpupool.controller.remote.server_pods import link_of, link_to_servers, link_to_tenant, server_for
 from gpupool.dialects.pod_view import Json, dig
 from gpupool.kube.client import ApiClient, ApiError
+from gpupool.kube.constraints import Toleration
 from gpupool.kube.events import EventRecorder
 from gpupool.kube.objects import Metadata
 from gpupool.kube.pod_calls import delete, evict, read_whole
@@ -27,6 +28,9 @@ from gpupool.remote.server_pod import server_name
 MAX_FAILURES = 3
 # A refusal by the API server, such as a ResourceQuota's, is unlikely to pass sooner.
 REFUSED_PAUSE_S = 10
+# As long as Kubernetes by default leaves a pod on such a node.
+NOT_READY_S = 300
+_NOT_READY = tuple(Toleration(f"node.kubernetes.io/{key}", "Exists") for key in ("not-ready", "unreachable"))
 
 
 class RemoteTenant:
@@ -44,6 +48,7 @@ class RemoteTenant:
         self._nodes = " and ".join(leg.node for leg in grant.legs)
         self._told: set[tuple[str, str]] = set()
         self._failures: Counter[str] = Counter()
+        self._not_ready_since: dict[str, float] = {}
         self._refused_until, self._ended = 0.0, False
         # A lost node may have taken the last leader with it. A pod that has only just started looks the same
         # until it has been probed.
@@ -95,6 +100,8 @@ class RemoteTenant:
         elif found and server and not (server.finished or server.metadata.deletion_timestamp):
             self._tell_of_trouble(tenant, found, server)
             return found
+        elif server is None and self._waits_for_ready(leg.node):
+            self._tell("RemoteServerWaiting", f"its server pod waits for {leg.node}: the node is not ready")
         elif loss := self._loss(leg):
             await self._end(f"its cards on {leg.node} are lost to it: {loss}")
         elif server is None:
@@ -105,6 +112,15 @@ class RemoteTenant:
             cause = dig(found, "status", "message") or dig(found, "status", "reason") or "no reason given"
             self._tell("RemoteServerFailed", f"its server pod on {leg.node} has failed: {cause}")
         return None
+
+    def _waits_for_ready(self, node: str) -> bool:
+        """Healthy nodes are marked so after the API server restarts. A pod yet to start loses only time."""
+        welcoming, own = self._pool.reach.welcoming, self.pod.spec.tolerations
+        if self.pod.status.phase != "Pending" or node not in welcoming((*own, *_NOT_READY)) - welcoming(own):
+            self._not_ready_since.pop(node, None)
+            return False
+        now = self._pool.clock()
+        return now < self._not_ready_since.setdefault(node, now) + NOT_READY_S
 
     def _loss(self, leg: Grant) -> str | None:
         """Why no new server may take the place of one that has gone."""
