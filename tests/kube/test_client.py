@@ -8,7 +8,7 @@ from gpupool.kube.watch import list_all
 from tests.portal.stand_in import api_client
 
 
-async def test_lists_and_watches_reuse_other_connections_than_single_objects():
+async def test_single_objects_lists_and_each_paths_watches_keep_to_their_own_connections():
     clients = defaultdict(set)
 
     async def answer(request):
@@ -24,6 +24,7 @@ async def test_lists_and_watches_reuse_other_connections_than_single_objects():
             await api.patch("/one", {})
             await api.get("/many", ObjectList[Object], {"labelSelector": "app"})
             await api.create("/one", {})
-            assert [line async for line in api.lines("/many", {"watch": "true"}, 60)] == []
-    assert len(clients["one"]) == len(clients["many"]) == 1
-    assert clients["one"] != clients["many"]
+            for path in ("/busy", "/quiet"):
+                assert [line async for line in api.lines(path, {"watch": "true"}, 60)] == []
+    assert [len(each) for each in clients.values()] == [1] * 4
+    assert len(set().union(*clients.values())) == 4

@@ -2,8 +2,10 @@
 
 import asyncio
 import copy
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from http import HTTPStatus
 from typing import Any, Self, TypeVar
 
@@ -52,8 +54,8 @@ class ApiClient:
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials
         # A connection's TLS buffers grow to the most that it has carried, and a pool uses its connections in
-        # turn. So lists and watches keep apart from the many that a burst of Bindings opens.
-        self._for_objects, self._for_lists = _new_session(credentials), _new_session(credentials)
+        # turn. So lists, and each path's watches, keep apart from the many that a burst of Bindings opens.
+        self._pools: dict[str, aiohttp.ClientSession] = defaultdict(partial(_new_session, credentials))
         self._before_write: Callable[[], Awaitable[None]] | None = None
         self._slots = asyncio.Semaphore(REQUESTS_AT_ONCE)
 
@@ -73,8 +75,7 @@ class ApiClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._for_objects.close()
-        await self._for_lists.close()
+        await asyncio.gather(*(pool.close() for pool in self._pools.values()))
 
     async def get(self, path: str, kind: type[T], query: Mapping[str, str] | None = None) -> T:
         return msgspec.json.decode(await self._send("GET", path, query), type=kind)
@@ -142,9 +143,8 @@ class ApiClient:
         headers = [("Content-Type", content_type), *self._credentials.impersonation]
         if authorization := await self._credentials.authorization():
             headers.append(("Authorization", authorization))
-        session = self._for_lists if method == "GET" and query else self._for_objects
         try:
-            async with session.request(
+            async with self._pools[_pool_for(method, path, query)].request(
                 method,
                 server + path,
                 params=query,
@@ -159,6 +159,12 @@ class ApiClient:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(None, f"no answer from {server}: {str(error) or 'timed out'}") from error
+
+
+def _pool_for(method: str, path: str, query: Mapping[str, str] | None) -> str:
+    if method != "GET" or not query:
+        return "objects"
+    return path if "watch" in query else "lists"
 
 
 def _new_session(credentials: Credentials) -> aiohttp.ClientSession:
