@@ -147,6 +147,18 @@ async def test_a_pod_yet_to_start_waits_each_time_that_its_lender_is_not_ready(s
         assert (stage.served(), stage.evicted) == ({server: "p"}, [])
 
 
+async def test_a_pod_yet_to_start_outlives_a_server_that_such_a_lender_refuses(stage, server):
+    stage.pods["p"]["status"]["phase"] = "Pending"
+    stage.touch("p")
+    taint(stage, "not-ready")
+    stage.pods[server]["status"] = {"phase": "Failed", "message": "OutOfgpupool.io/vgpu"}
+    stage.term.pod_removed(stage.pod(server).slim())
+    await stage.step()
+    taint(stage)
+    await stage.step(3)
+    assert (stage.evicted, reasons(stage)) == ([], ["RemoteServerWaiting", "RemoteServerFailed"])
+
+
 @pytest.mark.parametrize(
     ("phase", "keys", "seconds"),
     [

@@ -100,7 +100,7 @@ class RemoteTenant:
         elif found and server and not (server.finished or server.metadata.deletion_timestamp):
             self._tell_of_trouble(tenant, found, server)
             return found
-        elif server is None and self._waits_for_ready(leg.node):
+        elif self._waits_for_ready(leg.node):
             self._tell("RemoteServerWaiting", f"its server pod waits for {leg.node}: the node is not ready")
         elif loss := self._loss(leg):
             await self._end(f"its cards on {leg.node} are lost to it: {loss}")
