@@ -149,10 +149,11 @@ def test_a_call_that_gets_no_turn_fails_and_loses_nothing(elastic, outsider):
     )
     assert program("Nvml().memory_mib()[2]") == 256 + 64  # which does not wake it
     line.until(asks=True), line.until(asks=False)
-    program.send(f"while code_of(data.is_intact) == {OUT_OF_MEMORY}: pass")
+    look = "lambda: seen.append(data.is_intact())"
+    program.send(f"seen = []\nwhile code_of({look}) == {OUT_OF_MEMORY}: pass")
     line.admit()
     program.receive()
-    assert program("data.is_intact()")
+    assert program("seen") == [True]
 
 
 def test_a_parked_process_can_be_restored_unasked(elastic):
