@@ -91,6 +91,12 @@ def test_the_watchdog_has_no_cause_to_evict():
         (life(kind="remote"), [(99.5, "started"), (103, "failed")], [fault("cut-link")], causes.LINK_CUT),
         (life(kind="remote"), FAILED, [fault("cut-link", node="node2", seconds=13)], None),
         (life(), FAILED, [fault("cut-link", seconds=13)], None),
+        (
+            life(kind="remote"),
+            FAILED,
+            [fault("cut-link", at=10, seconds=13), fault("kill-api-server", at=20, seconds=60)],
+            None,
+        ),
         (life(failed=100, refusal=NO_PLUGIN), [], [fault("card-xid", target=CARD)], causes.BROKEN_CARD),
         (life(failed=100, refusal=NO_PLUGIN), RAN, [fault("card-xid", target=CARD)], None),
         (life(failed=100, refusal=NO_PLUGIN), [], [fault("kill-agent")], causes.REFUSED_BY_KUBELET),
@@ -163,12 +169,20 @@ def test_a_kubelet_that_has_lost_its_watch_admits_by_an_old_node(refusal, agent_
     assert judged([life(bound=99, failed=100, refusal=refusal)], [], faults, **log) == [cause]
 
 
+@pytest.mark.parametrize(("failed", "cause"), [(100, causes.REFUSED_BY_KUBELET), (1000, None)])
+def test_a_kubelet_is_not_without_its_node_for_ever(failed, cause):
+    faults = [fault("kill-agent", at=10), fault("expire-watches", at=14, node="")]
+    refused = life(bound=failed, failed=failed, refusal=NO_CAPACITY)
+    assert judged([refused], [], faults, registrations={"node1": [17]}) == [cause]
+
+
 @pytest.mark.parametrize(
     ("reserved", "events", "cause"),
     [
         (life(), [(104, "started")], causes.MADE_WAY),
         (life(), [(1, "started")], None),
         (life(deleted=1), [], None),
+        (life(bound=900), [(901, "started")], None),
     ],
 )
 def test_an_elastic_pod_makes_way_only_for_one_that_is_starting(reserved, events, cause):

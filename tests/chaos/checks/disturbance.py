@@ -119,7 +119,9 @@ class _Judge:
         if life.kind != "remote":
             return None
         nodes = {life.node, *(each.node for each in self._servers[life.uid])}
-        for cut in (each for each in self._during(("cut-link",), at, at) if each.node in nodes):
+        cuts = (each for each in self._during(("cut-link",), at, at) if each.node in nodes)
+        # A tunnel needs no API server, so an outage gives it no more time.
+        for cut in (each for each in cuts if at <= each.ended + AFTERMATH_S):
             # A short cut may fail a connection that is being opened, but none that stands.
             if cut.ended - cut.began >= TUNNEL_RIDES_OUT_S or cut.began - SKEW_S < began < cut.ended:
                 return LINK_CUT
@@ -152,7 +154,7 @@ class _Judge:
         """Room is made when the kubelet comes to start it, which may be long after its Binding."""
         ends = (life.failed, life.deleted, *(each.at for each in self._entries[life.uid][:1]))
         until = min((each for each in ends if each is not None), default=math.inf)
-        return life.created <= at + SKEW_S and until >= at - AFTERMATH_S
+        return _is_before(life.bound, at + SKEW_S) and until >= at - AFTERMATH_S
 
 
 def _interruptions(life, entries):

@@ -8,6 +8,8 @@ from tests.chaos.checks.timing import AFTERMATH_S, API_AWAY, INSTANT_S, SKEW_S, 
 
 # The kubelet admits by its Node's status, which it updates every 10 s.
 NODE_STATUS_S = 15
+# Its back-off is up to 60 s, and one try may come just too soon.
+RELIST_S = 120
 PLUGIN_AWAY = ("kill-agent", "replace-agent", "kill-kubelet")
 NO_PLUGIN = re.compile(
     r"no healthy devices present|previously allocated devices are no longer healthy|unregistered device"
@@ -73,6 +75,7 @@ def _missed_its_return(life, record):
     away = during(record.faults, PLUGIN_AWAY, first.began, min(first.ended + SKEW_S, life.failed), life.node)
     return (
         bool(away)
+        and life.failed < max(each.ended for each in lost) + RELIST_S
         and not _came_since(record.registrations.get(life.node, ()), away, first.began - NODE_STATUS_S)
         and _was_yet_to_come(listings, lost, life.failed, life.failed, causes)
     )
