@@ -53,7 +53,7 @@ class Node:
             before = [each for each in map(self._with_holdings, self._containers(system=False)) if each]
             cards = self._cards()
             owners = {pid: self._owner(pid) for card in cards for pid in card.processes}
-            containers = [each for each in before if self._runs(each.pid)]
+            containers = [each for each in before if runs(self._proc(each.pid))]
             unsettled = self._task_ids() - {each.id for each in containers}  # starting or ending
             return Look(
                 self.name, cards, containers, {p: o for p, o in owners.items() if o and o not in unsettled}
@@ -110,12 +110,6 @@ class Node:
     def _task_ids(self):
         return {path.name for path in (self.root / TASKS).iterdir()}
 
-    def _runs(self, pid):
-        """A process that is ending has given up its root."""
-        with suppress(*GONE):
-            return bool((self._proc(pid) / "root").readlink())
-        return False
-
     def _containers(self, system):
         known, self._specs = self._specs, {}
         for task in self._task_ids():
@@ -124,7 +118,7 @@ class Node:
         return [
             container
             for namespace, container in self._specs.values()
-            if container.name and (namespace == SYSTEM) == system and self._runs(container.pid)
+            if container.name and (namespace == SYSTEM) == system and runs(self._proc(container.pid))
         ]
 
     def _read_spec(self, task):
@@ -149,7 +143,7 @@ class Node:
                 return container
             lines = [line.split() for line in (root / ".gpupool/limits/limits").read_text().splitlines()]
         except GONE:
-            return container if self._runs(container.pid) else None
+            return container if runs(self._proc(container.pid)) else None
         limits = {line[1]: (int(line[2]), int(line[3])) for line in lines if line[0] == "card"}
         return replace(container, limits=limits, elastic=any(line[0] == "elastic" for line in lines))
 
@@ -169,8 +163,16 @@ class Node:
     def _owner(self, pid):
         with suppress(*GONE):
             found = re.search(r"/([0-9a-f]{64})$", (self._proc(pid) / "cgroup").read_text(), re.MULTILINE)
-            return self._runs(pid) and (found[1] if found else "no container")
+            return runs(self._proc(pid)) and (found[1] if found else "no container")
         return None
+
+
+def runs(process):
+    """By its folder in /proc. One that is ending has given up its root. One that is still runc has yet to
+    start its program, and never will if the kubelet was killed meanwhile: containerd keeps such a task."""
+    with suppress(*GONE):
+        return bool((process / "root").readlink()) and not (process / "comm").read_text().startswith("runc:[")
+    return False
 
 
 def refusals_in(log):

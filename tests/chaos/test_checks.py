@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.chaos import faults, workloads
+from tests.chaos import faults, nodes, workloads
 from tests.chaos.checks import ending, growth, overbooking
 from tests.chaos.checks.facts import Ask, Card, Container, Look
 
@@ -91,6 +91,17 @@ def test_a_full_card_is_not_overbooked(scene):
 )
 def test_containers_that_hold_too_much_are_found(scene, words):
     assert words in details(overbooking.in_containers(scene))
+
+
+@pytest.mark.parametrize(
+    ("command", "has_root", "counts"),
+    [("tenant", True, True), ("tenant", False, False), ("runc:[2:INIT]", True, False)],
+)
+def test_a_container_counts_from_its_programs_start_to_its_end(tmp_path, command, has_root, counts):
+    (tmp_path / "comm").write_text(f"{command}\n")
+    if has_root:
+        (tmp_path / "root").symlink_to("/")
+    assert nodes.runs(tmp_path) == counts
 
 
 def test_a_departed_pods_container_counts_for_what_it_still_holds():
