@@ -110,6 +110,16 @@ def test_a_departed_pods_container_counts_for_what_it_still_holds():
     assert "10500 of" in details(overbooking.in_containers(look(*containers, old=2500), {"old"}))
 
 
+def test_an_elastic_share_may_start_beside_a_departed_pod_but_not_take_its_memory():
+    def found(elastic_mib, **held):
+        containers = share("old", 8000), share("kept", 1000), share("new", elastic_mib, kind="elastic")
+        return details(overbooking.in_containers(look(*containers, old=8000, **held), {"old"}))
+
+    assert not found(2000)
+    assert "11000 of" in found(2000, new=2000)
+    assert "10500 of" in found(9500)
+
+
 @pytest.mark.parametrize(
     ("pods", "words"),
     [

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.chaos.checks.facts import Finding
 
@@ -48,13 +48,10 @@ def in_containers(look, departed=frozenset()):
         for pid, container_id in look.owners.items():
             held[container_id] += card.processes.get(pid, 0)
         on_card = [each for each in look.containers if card.minor in each.minors]
-        claims = [
-            Claim(str(each), held[each.id]) if each.pod_uid in departed else _claim(each, card)
-            for each in on_card
-            if not each.capabilities and (held[each.id] or each.pod_uid not in departed)
-        ]
-        if problem := excess(claims, card.usable_mib):
-            yield _overbooked(f"{look.node} card {card.index}", f"containers hold {problem}", claims)
+        for claims in _sums(card, [each for each in on_card if not each.capabilities], held, departed):
+            if problem := excess(claims, card.usable_mib):
+                yield _overbooked(f"{look.node} card {card.index}", f"containers hold {problem}", claims)
+                break
         yield from _past_limits(look, card, held, on_card)
     for container in look.containers:
         if problem := _not_as_asked(container, look.cards):
@@ -94,6 +91,16 @@ def _peak(name, containers, uuid):
 
     kinds = (any(each.get(kind) for each, _ in shares) for kind in ("elastic", "whole"))
     return Claim(name, peak("memory_mib"), peak("compute_percent"), *kinds)
+
+
+def _sums(card, containers, held, departed):
+    """The live containers' limits; then those beside what departed pods hold. An elastic container starts
+    at once and waits for its turn, so beside that memory it counts for what it has taken."""
+    live = {each.id: _claim(each, card) for each in containers if each.pod_uid not in departed}
+    yield list(live.values())
+    lingering = [Claim(str(it), held[it.id]) for it in containers if it.id not in live and held[it.id]]
+    if lingering:
+        yield lingering + [replace(it, mib=held[key]) if it.elastic else it for key, it in live.items()]
 
 
 def _claim(container, card):
