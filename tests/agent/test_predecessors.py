@@ -20,7 +20,8 @@ class Node:
     def __init__(self, folder):
         self.store, self.pods, self.held_mib = TenantStore(folder), {}, {"old": 600}
         machine = SimpleNamespace(facts={"a": SimpleNamespace(usable_mib=1000)})
-        self.gate = predecessors.Predecessors(machine, self.store, self.pods, self.look)
+        self.turns = {}
+        self.gate = predecessors.Predecessors(machine, self.store, self.pods, lambda: self.turns, self.look)
         self.serve("old", 600)
 
     def serve(self, uid, mib, slot=None, watched=True, **fields):
@@ -28,6 +29,10 @@ class Node:
         self.store.add(Tenant(uid=uid, namespace="team", pod=uid, grant=grant, device_ids=(slot or uid,)))
         if watched:
             self.pods[uid] = pod(uid, uid=uid)
+
+    def lend(self, uid, mib):
+        self.serve(uid, mib, elastic=True)
+        self.turns[uid, "main"] = SimpleNamespace(held={"a": mib})
 
     def look(self):
         self.gate.observe(
@@ -82,6 +87,25 @@ def test_a_container_with_room_beside_all_that_was_served_needs_no_watch(node):
 def test_an_elastic_container_is_left_to_wait_for_its_turn(node):
     del node.pods["old"]
     node.serve("new", 600, elastic=True)
+    assert node.starts("new")
+
+
+@pytest.mark.parametrize("neighbour_is_earlier", [True, False])
+def test_an_elastic_neighbours_turn_is_no_room_for_a_successor(node, neighbour_is_earlier):
+    del node.pods["old"]
+    steps = [lambda: node.lend("neighbour", 400), lambda: node.serve("new", 400)]
+    for step in steps if neighbour_is_earlier else reversed(steps):
+        step()
+    assert not node.starts("new")
+    node.turns["neighbour", "main"].held = {}
+    assert node.starts("new")
+
+
+def test_a_deleted_elastic_pod_counts_for_its_memory_and_not_for_its_turn_as_well(node):
+    node.lend("gone", 200)
+    node.held_mib["gone"] = 200
+    del node.pods["gone"]
+    node.serve("new", 200)
     assert node.starts("new")
 
 

@@ -155,13 +155,21 @@ def test_a_pod_deleted_and_made_again_under_one_name(cluster):
     assert not cluster.get("events", "--field-selector=reason=UnexpectedAdmissionError")["items"]
 
 
-def test_a_successor_waits_for_the_memory_of_a_deleted_pod(cluster):
-    card = cluster.cards("node1")[0]["uuid"]
-    # As PID 1 with no handler for SIGTERM, the shell keeps its child for the whole grace period.
-    stubborn = container(memory(14000), command=["sh", "-c", "cuda-client alloc 13000 --hold 3600; true"])
-    cluster.apply(pod("old", card=card, containers=[stubborn], terminationGracePeriodSeconds=8))
+@pytest.mark.parametrize("lent_mib", [0, 7000])
+def test_a_successor_waits_for_the_memory_of_a_deleted_pod(cluster, lent_mib):
+    card, mib = cluster.cards("node1")[0]["uuid"], 14000 - lent_mib
+
+    def filling(name, **fields):
+        # As PID 1 with no handler for SIGTERM, the shell keeps its child for the whole grace period.
+        command = ["sh", "-c", f"cuda-client alloc {mib - 1000} --hold 3600; true"]
+        containers = [container(memory(mib), command=command)]
+        return pod(name, card=card, containers=containers, restartPolicy="Never", **fields)
+
+    cluster.apply(filling("old", terminationGracePeriodSeconds=8))
+    if lent_mib:
+        cluster.apply(filling("neighbour", annotations={"gpupool.io/elastic": "true"}))
+        assert "CUDA_SUCCESS" in cluster.logs("neighbour")
     assert "CUDA_SUCCESS" in cluster.logs("old")
-    eager = container(memory(14000), command=["cuda-client", "alloc", "13000", "--hold", "3600"])
-    cluster.apply(pod("new", card=card, containers=[eager], restartPolicy="Never"))
+    cluster.apply(filling("new"))
     cluster.kubectl("delete", "pod", "old", "--force", "--grace-period=0", "--wait=false")
     assert "CUDA_SUCCESS" in cluster.logs("new")

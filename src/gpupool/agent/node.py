@@ -82,7 +82,13 @@ class NodeAgent:
         self._shims = Shims(state_dir, tenants)
         self._enforcer = Enforcer(settings, machine, tenants, self._pods.with_cards)
         self._turns = NodeTurns(settings, machine, tenants, self._pods, self._events, self._look_again.set)
-        self._predecessors = Predecessors(machine, tenants, self._pods.with_cards, self._look_again.set)
+        self._predecessors = Predecessors(
+            machine,
+            tenants,
+            self._pods.with_cards,
+            lambda: self._turns.arbiter.standings,
+            self._look_again.set,
+        )
         self._resizes = Resizes(machine, tenants, self._pods.with_cards, parked_mib=self._turns.parked_mib)
         self.allocator = Allocator(
             api, kubelet, machine, tenants, self._enforcer, self._shims, delivery, settings.dialects

@@ -10,7 +10,8 @@ from itertools import takewhile
 
 from gpupool.agent.accounting.census import Holders
 from gpupool.agent.containers.pods import in_start_order
-from gpupool.agent.containers.tenants import Tenant, TenantStore
+from gpupool.agent.containers.tenants import Key, Tenant, TenantStore
+from gpupool.agent.elastic.standing import Standing
 from gpupool.agent.enforcer import bookings
 from gpupool.agent.hardware.machine import Machine
 from gpupool.errors import GpupoolError
@@ -24,10 +25,16 @@ POLL_S = 0.05
 
 class Predecessors:
     def __init__(
-        self, machine: Machine, tenants: TenantStore, pods: Mapping[str, Pod], look: Callable[[], None]
+        self,
+        machine: Machine,
+        tenants: TenantStore,
+        pods: Mapping[str, Pod],
+        standings: Callable[[], Mapping[Key, Standing]],
+        look: Callable[[], None],
     ) -> None:
         """`pods` is a live view of the node's unfinished pods, by UID. `look` asks for an `observe`."""
         self._machine, self._tenants, self._pods, self._look = machine, tenants, pods, look
+        self._standings = standings
         self._holders: Holders = {}
         self._observed_at = float("-inf")
 
@@ -65,7 +72,8 @@ class Predecessors:
         live = in_start_order(
             (each for each in served if each.uid not in departed or each.uid == uid), self._pods
         )
-        room_mib = self._machine.facts[uuid].usable_mib - bookings(live)[uuid].memory_mib
+        taken_mib = bookings(live)[uuid].memory_mib + self._lent_mib(uuid)
+        room_mib = self._machine.facts[uuid].usable_mib - taken_mib
         departed.discard(uid)
         if room_mib >= sum(each.grant.memory_mib_on(uuid) for each in served if each.uid in departed):
             return None
@@ -79,3 +87,9 @@ class Predecessors:
         if held_mib > max(room_mib, 0):
             return f"a deleted pod still holds {format_mib(held_mib)} on {uuid}"
         return None
+
+    def _lent_mib(self, uuid: str) -> int:
+        """Elastic neighbours keep their turns: a deleted pod's memory puts none of them off the card."""
+        return sum(
+            each.held.get(uuid, 0) for (uid, _), each in self._standings().items() if uid in self._pods
+        )
