@@ -110,7 +110,7 @@ def test_a_departed_pods_container_counts_for_what_it_still_holds():
     assert "10500 of" in details(overbooking.in_containers(look(*containers, old=2500), {"old"}))
 
 
-def test_an_elastic_share_may_start_beside_a_departed_pod_but_not_take_its_memory():
+def test_an_elastic_share_may_start_beside_a_departed_pod_and_counts_for_what_it_takes():
     def found(elastic_mib, **held):
         containers = share("old", 8000), share("kept", 1000), share("new", elastic_mib, kind="elastic")
         return details(overbooking.in_containers(look(*containers, old=8000, **held), {"old"}))
@@ -118,6 +118,12 @@ def test_an_elastic_share_may_start_beside_a_departed_pod_but_not_take_its_memor
     assert not found(2000)
     assert "11000 of" in found(2000, new=2000)
     assert "10500 of" in found(9500)
+
+
+def test_what_elastic_shares_hold_at_once_is_not_divided_by_the_ratio():
+    containers = share("kept", 4000), share("a", 6000, kind="elastic"), share("b", 6000, kind="elastic")
+    assert not list(overbooking.in_containers(look(*containers, a=6000)))
+    assert "12000 of" in details(overbooking.in_containers(look(*containers, a=4000, b=4000)))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tests.chaos.checks.facts import Finding
 
@@ -94,13 +94,13 @@ def _peak(name, containers, uuid):
 
 
 def _sums(card, containers, held, departed):
-    """The live containers' limits; then those beside what departed pods hold. An elastic container starts
-    at once and waits for its turn, so beside that memory it counts for what it has taken."""
+    """The live containers' limits, by the rules of fit. Then the reserved ones' limits beside all that
+    elastic and departed containers hold: an elastic one starts at once, and takes memory only in its turn."""
     live = {each.id: _claim(each, card) for each in containers if each.pod_uid not in departed}
     yield list(live.values())
-    lingering = [Claim(str(it), held[it.id]) for it in containers if it.id not in live and held[it.id]]
-    if lingering:
-        yield lingering + [replace(it, mib=held[key]) if it.elastic else it for key, it in live.items()]
+    reserved = {key: claim for key, claim in live.items() if not claim.elastic}
+    others = [Claim(str(it), held[it.id]) for it in containers if it.id not in reserved and held[it.id]]
+    yield [*reserved.values(), *others]
 
 
 def _claim(container, card):
